@@ -1,0 +1,76 @@
+"""The HIP runtime API: each thread's device, device properties and loading code objects."""
+
+import struct
+from typing import ClassVar
+
+from . import host
+from .errors import Code, require
+from .standin import Context, Dimensions, Kernel, Settings, StandIn
+
+_NAME_CAPACITY = 256
+_LARGEST_IMAGE = 2**26
+
+
+class HipStandIn(StandIn):
+    DEFAULTS = Settings(devices=("gfx1100",), version=60342134)
+    MAX_GRID = (2**31 - 1, 65535, 65535)
+    # The real runtime initialises itself on any call. Insisting on hipInit is stricter.
+    ALWAYS_AVAILABLE: ClassVar = {"hipInit", "hipRuntimeGetVersion"}
+
+    def _exports(self):
+        return {
+            "hipInit": self._init,
+            "hipRuntimeGetVersion": self._get_version,
+            "hipGetDeviceCount": self._get_device_count,
+            "hipGetDevicePropertiesR0600": self._get_properties,
+            "hipGetDevice": self._get_device,
+            "hipSetDevice": self._set_device,
+            "hipModuleLoadData": self._load,
+            "hipModuleGetFunction": self._get_function,
+            "hipFuncGetAttribute": self._get_function_attribute,
+            "hipModuleUnload": self._unload,
+            "hipMalloc": self._allocate,
+            "hipFree": self._free,
+            "hipMemcpyHtoD": self._copy_to_device,
+            "hipMemcpyDtoH": self._copy_to_host,
+            "hipModuleLaunchKernel": self._launch,
+            "hipStreamSynchronize": self._synchronize,
+        }
+
+    def _current(self) -> Context:
+        return self._primary_context(getattr(self._thread, "device", 0))
+
+    def _get_device_count(self, out: int) -> None:
+        super()._get_device_count(out)
+        require(self.settings.devices, Code.NO_DEVICE, "there is no device")
+
+    def _get_properties(self, name: int, arch: int, multiprocessors: int, device: int) -> None:
+        host.write_text(name, _NAME_CAPACITY, self._device_name(device))
+        host.write_text(arch, _NAME_CAPACITY, f"{self._arch(device)}:sramecc+:xnack-")
+        host.write_int(multiprocessors, self.settings.multiprocessors)
+
+    def _get_device(self, out: int) -> None:
+        host.write_int(out, self._current().device)
+
+    def _set_device(self, device: int) -> None:
+        self._thread.device = self._primary_context(device).device
+
+    def _load(self, out: int, image: int) -> None:
+        # Imported here so that a process that uses only CUDA, or only probes, never loads LLVM.
+        from . import amdgpu
+
+        self._add_module(out, amdgpu.load(_read_elf(image), self._arch(self._healthy().device)))
+
+    def _check_shape(self, kernel: Kernel, grid: Dimensions, block: Dimensions) -> None:
+        super()._check_shape(kernel, grid, block)
+        fits = all(blocks * threads < 2**32 for blocks, threads in zip(grid, block, strict=True))
+        require(fits, Code.INVALID_VALUE, f"the grid {grid} times the block {block} reaches 2**32")
+
+
+def _read_elf(address: int) -> bytes:
+    """The API passes no length, so the image is taken to end with its section headers, as lld's do."""
+    require(host.read(address, 4) == b"\x7fELF", Code.INVALID_IMAGE, "the image is not an ELF file")
+    offset, entry_size, count = struct.unpack("<40xQ10xHH2x", host.read(address, 64))
+    size = offset + entry_size * count
+    require(size <= _LARGEST_IMAGE, Code.INVALID_IMAGE, f"the ELF header claims {size} bytes")
+    return host.read(address, size)

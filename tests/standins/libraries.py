@@ -1,0 +1,73 @@
+"""Builds the two C libraries with Zig's compiler, and finds them once they are loaded."""
+
+import ctypes
+import fcntl
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .tools import installed_file
+
+SONAMES = {"cuda": "libcuda.so.1", "hip": "libamdhip64.so"}
+
+_SOURCES = {"cuda": ["bridge.c", "libcuda.c", "fma.c"], "hip": ["bridge.c", "libamdhip64.c", "grid.c"]}
+_HERE = Path(__file__).resolve().parent
+_NATIVE = _HERE / "native"
+# Naming a target makes Zig use its own libc headers, so the machine needs none.
+_FLAGS = ["-target", "x86_64-linux-gnu", "-std=gnu11", "-O2", "-g0", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+
+
+@functools.cache
+def loaded(vendor: str) -> ctypes.CDLL:
+    """The library that the process already knows by this vendor's name."""
+    return ctypes.CDLL(SONAMES[vendor], mode=os.RTLD_NOLOAD)
+
+
+def path(vendor: str) -> Path:
+    """A vendor's library, built if need be. It is alone in `<root>/lib`, as ROCM_PATH expects."""
+    return _built() / vendor / "lib" / SONAMES[vendor]
+
+
+@functools.cache
+def _built() -> Path:
+    header = installed_file("nvidia-cuda-runtime-cu12", "nvidia/cuda_runtime/include/cuda.h")
+    inputs = [Path(__file__), header, *sorted(_NATIVE.glob("*.[ch]"))]
+    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs)).hexdigest()[:16]
+    folder = _HERE.parents[1] / "build" / "standins" / digest
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                # The rename publishes both libraries at once, so a folder that exists is whole.
+                _build(Path(scratch), header).rename(folder)
+    return folder
+
+
+def _build(scratch: Path, header: Path) -> Path:
+    def zig(*arguments: object) -> None:
+        caches = {"ZIG_GLOBAL_CACHE_DIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
+        command = [sys.executable, "-m", "ziglang", *map(str, arguments)]
+        done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+
+    names = re.findall(r"^\s+(CUDA_SUCCESS|CUDA_ERROR_\w+)\s+=", header.read_text(), re.MULTILINE)
+    (scratch / "error_names.inc").write_text("".join(f"NAME({name})\n" for name in names))
+    for vendor, sources in _SOURCES.items():
+        options = [*_FLAGS, f'-DVENDOR="{vendor}"', "-isystem", header.parent, "-I", scratch]
+        objects = [scratch / f"{vendor}-{source}.o" for source in sources]
+        for source, output in zip(sources, objects, strict=True):
+            zig("cc", *options, "-c", _NATIVE / source, "-o", output)
+        library = scratch / "out" / vendor / "lib" / SONAMES[vendor]
+        library.parent.mkdir(parents=True)
+        # Python has libc and libm loaded. Linking them here would make Zig build its runtime first.
+        zig("ld.lld", "-shared", "-Bsymbolic", "-soname", library.name, *objects, "-o", library)
+    return scratch / "out"

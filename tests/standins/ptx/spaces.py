@@ -1,0 +1,99 @@
+"""The memory that a batch of threads sees, with every access checked."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..errors import Code, Refusal, require
+from ..memory import SLOT_SHIFT, Region, poisoned
+from .syntax import Variable
+
+
+def read_only(variable: Variable, content: bytes) -> Region:
+    data = poisoned(variable.size)
+    data[: variable.size] = np.frombuffer(content, np.uint8, variable.size)
+    return Region(variable.address, variable.size, data, variable.space, writable=False)
+
+
+def per_thread(variable: Variable, thread_count: int) -> Region:
+    stride = poisoned(variable.size).size
+    return Region(
+        variable.address, variable.size, poisoned(stride * thread_count), variable.space, True, stride
+    )
+
+
+class Memory:
+    """Allocations, and the module's variables. `space` is an instruction's state space, or None for any."""
+
+    def __init__(self, allocations: dict[int, Region], variables: Sequence[Region], accesses: Counter):
+        self._allocations = allocations
+        self._variables = {region.slot: region for region in variables}
+        self._accesses = accesses
+
+    def load(self, space, addresses, threads, dtype: np.dtype, count: int) -> list[np.ndarray]:
+        """The `count` consecutive values at each address."""
+        values = None
+        for region, chosen, index in self._locate(space, addresses, threads, dtype.itemsize, count):
+            data = region.data.view(dtype)
+            if chosen is None:
+                return [data[at:][index] for at in range(count)]
+            values = values or [np.empty(threads.size, dtype) for _ in range(count)]
+            for at, value in enumerate(values):
+                value[chosen] = data[at:][index]
+        return values
+
+    def store(self, space, addresses, threads, values: list[np.ndarray]) -> None:
+        dtype = values[0].dtype
+        addresses = np.broadcast_to(addresses, threads.shape) if addresses.size == 1 else addresses
+        for region, chosen, index in self._locate(space, addresses, threads, dtype.itemsize, len(values)):
+            require(region.writable, Code.ILLEGAL_ADDRESS, "a store to read-only memory")
+            for at, value in enumerate(values):
+                region.data.view(dtype)[at:][index] = (
+                    value if chosen is None or value.size == 1 else value[chosen]
+                )
+
+    def copy(self, sources: Sequence[Variable], destinations: Sequence[Variable], threads) -> None:
+        """Copies per-thread variables, as a call does with its arguments and results."""
+        for source, destination in zip(sources, destinations, strict=True):
+            self._rows(destination)[threads] = self._rows(source)[threads]
+
+    def _rows(self, variable: Variable) -> np.ndarray:
+        region = self._variables[variable.address >> SLOT_SHIFT]
+        return region.data.reshape(-1, region.stride)
+
+    def _locate(self, space, addresses, threads, item_size: int, count: int) -> Iterator[tuple]:
+        """Yields each region touched, a mask of the threads that touch it (None for all), and their items."""
+        size = item_size * count
+        low, high, every_bit = _summary(addresses)
+        if every_bit % size:
+            address = int(addresses[addresses % size != 0][0])
+            raise Refusal(Code.MISALIGNED_ADDRESS, f"misaligned access of {size} bytes at {address:#x}")
+        if low >> SLOT_SHIFT != high >> SLOT_SHIFT:
+            slots = addresses >> SLOT_SHIFT
+            for slot in np.unique(slots):
+                chosen = slots == slot
+                for region, _, index in self._locate(
+                    space, addresses[chosen], threads[chosen], item_size, count
+                ):
+                    yield region, chosen, index
+            return
+        allocation = self._allocations.get(low >> SLOT_SHIFT)
+        region = allocation or self._variables.get(low >> SLOT_SHIFT)
+        for address in (low, high):
+            if not (region and region.holds(address, size) and space in (None, region.space)):
+                where = f"{size} bytes at {address:#x} in the {space or 'generic'} space"
+                raise Refusal(Code.ILLEGAL_ADDRESS, f"out-of-bounds access of {where}")
+        if allocation:
+            self._accesses[size] += threads.size
+        offsets = addresses.view(np.int64) - region.address
+        if region.stride:
+            offsets = offsets + threads * region.stride
+        yield region, None, offsets >> item_size.bit_length() - 1
+
+
+def _summary(addresses: np.ndarray) -> tuple[int, int, int]:
+    """The lowest address, the highest, and every bit that is set in any."""
+    if addresses.size == 1:
+        return (addresses.item(),) * 3
+    return int(addresses.min()), int(addresses.max()), int(np.bitwise_or.reduce(addresses))

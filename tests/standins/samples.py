@@ -1,0 +1,93 @@
+"""Makes images for the stand-ins' own tests, with no help from the product."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from .tools import IR_SECTION
+
+# Sample IR says `KERNEL` for the calling convention and `GLOBAL` for a global pointer, and may call
+# `@index` for its thread's place in the grid.
+_NVPTX = """
+target triple = "nvptx64-nvidia-cuda"
+define internal i32 @index() alwaysinline {
+  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+  %size = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+  %first = mul i32 %block, %size
+  %index = add i32 %first, %thread
+  ret i32 %index
+}
+"""
+_AMDGPU = """
+target triple = "amdgcn-amd-amdhsa"
+define internal i32 @index() alwaysinline {
+  %thread = call i32 @llvm.amdgcn.workitem.id.x()
+  %block = call i32 @llvm.amdgcn.workgroup.id.x()
+  %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
+  %place = getelementptr i8, ptr addrspace(4) %hidden, i64 12
+  %narrow = load i16, ptr addrspace(4) %place
+  %size = zext i16 %narrow to i32
+  %first = mul i32 %block, %size
+  %index = add i32 %first, %thread
+  ret i32 %index
+}
+!llvm.module.flags = !{!0}
+!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}
+"""
+
+
+@functools.cache
+def image(ir: str, arch: str, *, optimise: bool = True, embed: str | None = None) -> bytes:
+    """PTX or a code object. A code object carries `embed` in place of its own IR, if that is given."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    is_cuda = arch.startswith("sm_")
+    text = (_NVPTX if is_cuda else _AMDGPU) + ir.replace("GLOBAL", "ptr addrspace(1)")
+    module = llvm.parse_assembly(text.replace("KERNEL", "ptx_kernel" if is_cuda else "amdgpu_kernel"))
+    machine = llvm.Target.from_triple(module.triple).create_target_machine(cpu=arch, opt=3, reloc="pic")
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    if optimise:
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+        builder.getModulePassManager().run(module, builder)
+    if is_cuda:
+        return machine.emit_assembly(module).encode()
+    packed = zlib.compress((str(module) if embed is None else embed).encode())
+    escaped = "".join(f"\\{byte:02X}" for byte in packed)
+    section = f'@ir = hidden addrspace(4) constant [{len(packed)} x i8] c"{escaped}", section "{IR_SECTION}"'
+    return _link(machine.emit_object(llvm.parse_assembly(f"{module}\n{section}")))
+
+
+def _link(relocatable: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
+        source.write_bytes(relocatable)
+        subprocess.run(
+            [sys.executable, "-m", "ziglang", "ld.lld", "-shared", source, "-o", output], check=True
+        )
+        return output.read_bytes()
+
+
+def ptx(body: str, *, version: str = "6.3", target: str = "sm_75", parameters: str = "") -> bytes:
+    """A kernel `k` around PTX statements. Its first parameter, a pointer, is in %rd0."""
+    return f"""
+        .version {version}
+        .target {target}
+        .address_size 64
+        .visible .entry k(.param .u64 pointer{parameters})
+        {{
+            .reg .pred %p<4>;
+            .reg .b16 %rs<4>;
+            .reg .b32 %r<8>;
+            .reg .b64 %rd<8>;
+            ld.param.u64 %rd0, [pointer];
+            {body}
+            ret;
+        }}
+    """.encode()
