@@ -68,10 +68,9 @@ _REFUSED = {
 }
 
 _VALUE = r'(?:[-\w.$]+|"[^"]*")'
-_TYPE = r"(?:<\d+ x \w+>|\w+|[\[{<%].*?)"
-_LOAD = re.compile(rf"(\s+%{_VALUE} = load (?:volatile )?({_TYPE}), ptr )(.+?)(, align (\d+).*)")
+_LOAD = re.compile(rf"(\s+%{_VALUE} = load (?:volatile )?)(.+)(, align (\d+).*)")
 _STORE = re.compile(r"(\s+store (?:volatile )?)(.+)(, align (\d+).*)")
-_ALLOCA = re.compile(rf"\s+(%{_VALUE}) = alloca ({_TYPE})(?:, i\d+ (\d+))?, align \d+.*")
+_ALLOCA = re.compile(rf"\s+(%{_VALUE}) = alloca (.+?)(?:, i\d+ (\d+))?, align \d+.*")
 _DIVISION = re.compile(rf"\s+%{_VALUE} = ([su])(?:div|rem) (?:exact )?((?:<(\d+) x )?i(\d+)>?) (.+)")
 _CALL = re.compile(rf"(\s+(?:%{_VALUE} = )?)(?:\w*tail )?call [^@]*@(llvm\.[\w.]+)\((.*)\).*")
 _BRACKETS = {**dict.fromkeys("([{<", 1), **dict.fromkeys(")]}>", -1)}
@@ -167,14 +166,11 @@ class _Instrumenter:
         )
 
     def _instruction(self, line: str) -> None:
-        if match := _LOAD.fullmatch(line):
-            head, type_name, pointer, tail, alignment = match.groups()
-            line = head + self._checked(pointer, _stored_size(type_name), alignment, False) + tail
-        elif match := _STORE.fullmatch(line):
+        if match := _LOAD.fullmatch(line) or _STORE.fullmatch(line):
             head, operands, tail, alignment = match.groups()
-            value, pointer = _split(operands, ",")
+            value, pointer = _split(operands, ",")  # A load has only a type where a store has its value.
             size = _stored_size(_split(value, " ")[0])
-            checked = self._checked(pointer.removeprefix("ptr "), size, alignment, True)
+            checked = self._checked(pointer.removeprefix("ptr "), size, alignment, match.re is _STORE)
             line = f"{head}{value}, ptr {checked}{tail}"
         elif match := _ALLOCA.fullmatch(line):
             size = _allocated_size(match[2], match[3] or "1")
