@@ -1,0 +1,65 @@
+"""Write a scalar Python function once, and run it on the CPU, CUDA and HIP with the same bits on each.
+
+The names in `__all__` are the public API. The subpackages are internal.
+"""
+
+import numpy as _np
+
+from gompute_py.api.kernels import AutoKernel, Kernel
+from gompute_py.api.specs import map
+from gompute_py.core.errors import (
+    BackendUnavailableError,
+    BrokenBuildError,
+    BrokenBuildWarning,
+    CompileError,
+    DriverError,
+    GomputeError,
+)
+from gompute_py.core.intrinsics import fma, rsqrt
+from gompute_py.core.targets import Backend
+from gompute_py.core.version import VERSION as __version__
+
+bool_ = _np.bool_
+i8 = _np.int8
+i16 = _np.int16
+i32 = _np.int32
+i64 = _np.int64
+u8 = _np.uint8
+u16 = _np.uint16
+u32 = _np.uint32
+u64 = _np.uint64
+f16 = _np.float16
+f32 = _np.float32
+f64 = _np.float64
+c64 = _np.complex64
+c128 = _np.complex128
+
+__all__ = [
+    "AutoKernel",
+    "Backend",
+    "BackendUnavailableError",
+    "BrokenBuildError",
+    "BrokenBuildWarning",
+    "CompileError",
+    "DriverError",
+    "GomputeError",
+    "Kernel",
+    "__version__",
+    "bool_",
+    "c64",
+    "c128",
+    "f16",
+    "f32",
+    "f64",
+    "fma",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "map",
+    "rsqrt",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+]

@@ -1,0 +1,1 @@
+"""The CPU backend: a SIMD loop, loaded in process and spread over a thread pool."""

@@ -1,0 +1,32 @@
+"""Program to a relocatable object file."""
+
+from functools import partial
+
+from gompute_cpu.host import native_machine
+from gompute_py.codegen.cpu_entry import add_cpu_entry
+from gompute_py.codegen.machine import Machine, symbol_for
+from gompute_py.core.artifact import Artifact
+from gompute_py.core.program import Program
+
+_REGISTER_BITS = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
+
+
+def _machine(arch: str) -> tuple[Machine, int]:
+    """The machine, and the width of its vector registers."""
+    native = native_machine()
+    if arch != "native":
+        return Machine(native.triple if native.is_x86 else "x86_64-unknown-linux-gnu", arch), _REGISTER_BITS[
+            arch
+        ]
+    features = native.features.split(",")
+    return native, 512 if "+avx512bw" in features else 256 if "+avx" in features else 128
+
+
+def build(program: Program, arch: str) -> Artifact:
+    machine, register_bits = _machine(arch)
+    module, symbol = machine.new_module(), symbol_for(program.name)
+    add_cpu_entry(module, program, symbol, register_bits)
+    text = machine.optimise(module, program.name)
+    return Artifact(
+        arch, machine.object_code(text), text, symbol, program.interface, partial(machine.assembly, text)
+    )

@@ -1,0 +1,19 @@
+"""This machine's processor, as LLVM sees it."""
+
+from functools import cache
+
+from llvmlite import binding
+
+from gompute_py.codegen.machine import Machine
+
+
+@cache
+def native_machine() -> Machine:
+    triple = binding.get_process_triple()
+    if "windows" in triple:
+        triple += "-elf"  # LLVM's in-process linkers handle ELF far better than COFF
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return Machine(triple, binding.get_host_cpu_name(), features)

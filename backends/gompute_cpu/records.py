@@ -1,0 +1,58 @@
+"""The structures that Python and the native code share. Every field is a 64-bit word."""
+
+import struct
+
+from gompute_py.codegen.emit import Operand, Word
+
+
+class Record:
+    def __init__(self, *fields: str, size: int = 0) -> None:
+        self.fields = fields
+        self.size = size or 8 * len(fields)
+
+    def pack(self, **values: int) -> bytes:
+        assert values.keys() <= set(self.fields)
+        return struct.pack(f"{len(self.fields)}q", *(values.get(field, 0) for field in self.fields))
+
+    def at(self, address: Word, index: Operand = 0) -> "View":
+        return View(self, address.address() + address.code.word(index) * self.size)
+
+
+class View:
+    """A record at an address, in code being built."""
+
+    def __init__(self, record: Record, address: Word) -> None:
+        self._record = record
+        self.address = address
+
+    def field(self, name: str) -> Word:
+        return self.address.at(self._record.fields.index(name))
+
+    def __getitem__(self, name: str) -> Word:
+        return self.field(name).load()
+
+    def __setitem__(self, name: str, value: Operand) -> None:
+        self.field(name).store(self.address.code.word(value).address())
+
+
+# How to run one kernel. The last three are element counts: the least worth a thread of its own, the
+# most for which the GIL is kept, and the least for which stores bypass the cache.
+KERNEL = Record("entry", "threads", "grain", "keep_gil", "stream_from")
+
+# One run of a kernel. `error` is the error word.
+TASK = Record("kernel", "data", "layout", "params", "count", "stream", "error")
+
+# A kind of call that needs no Python. `dtypes`, `params` and `slots` point to arrays, and `block` to
+# a parameter block that holds the defaults.
+PATTERN = Record(
+    *("kernel", "inputs", "outputs", "returns_tuple", "dtypes"),
+    *("param_count", "params", "slot_count", "slots", "block_size", "block"),
+)
+OPERAND = Record("descriptor", "itemsize")
+PARAM = Record("name", "type", "is_float")
+SLOT = Record("param", "kind", "offset", "size", "low", "high")
+INTEGER_SLOT, CLAMPED_SLOT, EXCESS_SLOT, F32_SLOT, F64_SLOT = range(5)
+
+MAX_PATTERN_OPERANDS = 64
+MAX_PATTERN_PARAMS = 64
+MAX_PATTERN_BLOCK = 1024

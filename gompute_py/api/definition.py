@@ -1,0 +1,93 @@
+"""A spec's compiled forms: one program for each signature, and one artifact for each target."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gompute_py.api.calls import check_size
+from gompute_py.core.artifact import Artifact
+from gompute_py.core.captures import Captures
+from gompute_py.core.declaration import Signature
+from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, named_type
+from gompute_py.core.errors import CompileError
+from gompute_py.core.locks import COMPILE_LOCK
+from gompute_py.core.params import is_concrete
+from gompute_py.core.program import Program
+from gompute_py.core.spec import Spec
+from gompute_py.core.targets import Target
+from gompute_py.runtime.backend import compiler_for
+
+
+class Definition:
+    def __init__(self, spec: Spec, block_size: int, dtypes: Iterable[Any] | None) -> None:
+        self.spec = spec
+        self.name, self.declaration, self.block_size = spec.__name__, spec._declaration, block_size
+        check_size(self.name, [kind for kind in self.declaration.params.values() if is_concrete(kind)])
+        self.generic = [name for name, dtype in self.declaration.inputs.items() if dtype is None]
+        self.dtypes = [
+            self.generic_dtypes(entry if isinstance(entry, tuple) else (entry,)) for entry in dtypes or ()
+        ]
+        self._captures: Captures | None = None
+        self._programs: dict[Signature, Program] = {}
+        self._artifacts: dict[tuple[Signature, Target], Artifact] = {}
+
+    def generic_dtypes(self, given: Sequence[Any]) -> tuple[DType, ...]:
+        """One dtype for each generic input, from as many names or from one for them all."""
+        if not self.generic:
+            raise TypeError(f"{self.name} has an annotation on every input, so it takes no dtypes")
+        if len(given) not in (1, len(self.generic)):
+            raise TypeError(
+                f"{self.name} needs one dtype, or one each for {', '.join(self.generic)}, not {len(given)}"
+            )
+        return tuple(map(_dtype, given)) * (len(self.generic) // len(given))
+
+    def untyped_params(self) -> list[str]:
+        return [name for name, kind in self.declaration.params.items() if not is_concrete(kind)]
+
+    def signature(self, dtypes: Sequence[DType]) -> Signature:
+        generic = iter(dtypes)
+        inputs = (next(generic) if dtype is None else dtype for dtype in self.declaration.inputs.values())
+        return Signature(tuple(map(ScalarType, inputs)), tuple(self.declaration.params.values()))
+
+    def declared_signatures(self) -> list[Signature]:
+        """Those that can be built before any call."""
+        choices = self.dtypes if self.generic else [()]
+        return [] if self.untyped_params() else [self.signature(dtypes) for dtypes in dict.fromkeys(choices)]
+
+    def captures(self) -> Captures:
+        with COMPILE_LOCK:
+            if self._captures is None:
+                self._captures = Captures(self.spec._function)
+            return self._captures
+
+    def program(self, signature: Signature) -> Program:
+        # numba takes most of a second to import, which a process that compiles nothing should not pay.
+        with COMPILE_LOCK:
+            from gompute_py.frontend.translate import translate
+
+            if signature not in self._programs:
+                try:
+                    self._programs[signature] = translate(self.spec, signature, self.captures())
+                except CompileError as error:
+                    if not self._programs:
+                        self._captures = None  # so that a notebook's user can mend a helper and try again
+                    raise error.with_traceback(None) from None
+            return self._programs[signature]
+
+    def artifact(self, signature: Signature, target: Target) -> Artifact:
+        with COMPILE_LOCK:
+            if (signature, target) not in self._artifacts:
+                program = self.program(signature)
+                self._artifacts[signature, target] = compiler_for(target.backend).build(program, target.arch)
+            return self._artifacts[signature, target]
+
+
+def _dtype(name: Any) -> DType:
+    try:
+        kind = named_type(np.dtype(name) if isinstance(name, str) else name)
+    except TypeError:
+        kind = None
+    if kind is None:
+        raise TypeError(f"{name!r} is not a supported dtype. Use one of: {SUPPORTED_NAMES}")
+    return kind.dtype

@@ -1,0 +1,58 @@
+"""How `AutoKernel` chooses a backend."""
+
+import warnings
+
+from gompute_py.api.binding import Binding
+from gompute_py.api.definition import Definition
+from gompute_py.core import settings
+from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError, BrokenBuildWarning
+from gompute_py.core.targets import Backend
+
+
+def _acceptable(require: object) -> list[Backend]:
+    if require is None:
+        return list(Backend)
+    if not isinstance(require, str) or require not in ("gpu", *Backend):
+        error = ValueError if isinstance(require, str) else TypeError
+        raise error(f"require must be one of gpu, {', '.join(Backend)}, not {require!r}")
+    return (
+        [backend for backend in Backend if backend != Backend.CPU] if require == "gpu" else [Backend(require)]
+    )
+
+
+def select(definition: Definition, strict: bool, require: str | None) -> tuple[Backend, Binding, str]:
+    """The first backend that starts, and the explanation."""
+    order, acceptable = settings.probe_order(), _acceptable(require)
+    strict = settings.strict_forced() or strict
+    settings.thread_count()  # a bad value should not wait for a machine with no GPU to be noticed
+
+    reasons = dict.fromkeys(order, "not tried: an earlier backend was chosen")
+    reasons |= {
+        backend: f"not tried: require={str(require)!r}" for backend in order if backend not in acceptable
+    }
+    reasons |= {
+        backend: "not tried: GOMPUTE_BACKENDS leaves it out" for backend in Backend if backend not in order
+    }
+
+    def explanation() -> str:
+        return "\n".join(f"{backend}: {reason}" for backend, reason in reasons.items())
+
+    broken = []
+    for backend in (backend for backend in order if backend in acceptable):
+        try:
+            binding = Binding(definition, backend, 0)
+        except BackendUnavailableError as error:
+            reasons[backend] = f"unavailable: {error}"
+        except BrokenBuildError as error:
+            reasons[backend] = f"broken: {error}"
+            broken.append(f"{definition.name} cannot start on {backend}: {error}.")
+            if strict:
+                raise BrokenBuildError(broken[0]) from error.__cause__
+        else:
+            reasons[backend] = f"chosen: {binding.device.description}"
+            if broken:
+                warnings.warn(
+                    f"{' '.join(broken)} Running on {backend} instead.", BrokenBuildWarning, stacklevel=3
+                )
+            return backend, binding, explanation()
+    raise BackendUnavailableError(f"{definition.name} has no backend that it may use:\n{explanation()}")

@@ -1,0 +1,246 @@
+"""A thin layer over llvmlite's builder, so that loops and address arithmetic read as they would in C."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from gompute_py.core.dtypes import DType
+
+IRType: TypeAlias = Any
+IRValue: TypeAlias = Any
+Operand: TypeAlias = "Word | int"
+
+VOID, PTR = ir.VoidType(), ir.PointerType()
+INT1, INT8, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+
+
+def memory_type(dtype: DType) -> IRType:
+    """A part's type in an array, where a bool is a byte."""
+    if dtype.kind == "f":
+        return FLOAT if dtype.itemsize == 4 else DOUBLE
+    return ir.IntType(8 * dtype.itemsize)
+
+
+def register_type(dtype: DType) -> IRType:
+    return INT1 if dtype.kind == "b" else memory_type(dtype)
+
+
+def shaped_like(model: IRType, element: IRType) -> IRType:
+    """`element`, as a vector if `model` is one."""
+    return ir.VectorType(element, model.count) if isinstance(model, ir.VectorType) else element
+
+
+def type_suffix(kind: IRType) -> str:
+    """How an overloaded intrinsic's name spells the type."""
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{type_suffix(kind.element)}"
+    return str(kind.intrinsic_name)
+
+
+def _arithmetic(name: str) -> Callable[["Word", Operand], "Word"]:
+    def method(self: "Word", other: Operand) -> "Word":
+        return Word(self.code, getattr(self.code.b, name)(self.value, self.like(other)))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[["Word", Operand], "Word"]:
+    def method(self: "Word", other: Operand) -> "Word":
+        return Word(self.code, self.code.b.icmp_signed(symbol, self.value, self.like(other)))
+
+    return method
+
+
+class Word:
+    """A value in the function being built. Integers are signed, and an i64 may serve as an address."""
+
+    def __init__(self, code: "Code", value: IRValue) -> None:
+        self.code = code
+        self.value = value
+
+    def like(self, other: Operand) -> IRValue:
+        return other.value if isinstance(other, Word) else ir.Constant(self.value.type, other)
+
+    def __add__(self, other: Operand) -> "Word":
+        b = self.code.b
+        if isinstance(self.value.type, ir.PointerType):
+            return Word(self.code, b.gep(self.value, [self.code.word(other).value], source_etype=INT8))
+        return Word(self.code, b.add(self.value, self.like(other)))
+
+    __sub__, __mul__ = _arithmetic("sub"), _arithmetic("mul")
+    # Sizes and indices are never negative, and unsigned division is the cheaper.
+    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
+    __and__, __or__ = _arithmetic("and_"), _arithmetic("or_")
+    __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
+    equals, differs = _comparison("=="), _comparison("!=")
+
+    def __invert__(self) -> "Word":
+        return Word(self.code, self.code.b.not_(self.value))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value has no truth while code is being built; use Code.when")
+
+    def pick(self, then: Operand, otherwise: Operand) -> "Word":
+        first = self.code.word(then)
+        return Word(self.code, self.code.b.select(self.value, first.value, first.like(otherwise)))
+
+    def min(self, other: Operand) -> "Word":
+        return (self < other).pick(self, other)
+
+    def cast(self, instruction: str, kind: IRType) -> "Word":
+        return Word(self.code, getattr(self.code.b, instruction)(self.value, kind))
+
+    def address(self) -> "Word":
+        return self.cast("ptrtoint", INT64) if isinstance(self.value.type, ir.PointerType) else self
+
+    def pointer(self) -> IRValue:
+        return self.value if isinstance(self.value.type, ir.PointerType) else self.cast("inttoptr", PTR).value
+
+    def load(self, kind: IRType = INT64, align: int | None = None) -> "Word":
+        return Word(self.code, self.code.b.load(self.pointer(), typ=kind, align=align))
+
+    def store(self, value: Operand, align: int | None = None) -> IRValue:
+        return self.code.b.store(self.code.word(value).value, self.pointer(), align=align)
+
+    def at(self, index: Operand) -> "Word":
+        """The address of the 64-bit word with this index."""
+        return self + self.code.word(index) * 8
+
+    def atomic(self, operation: str, value: Operand) -> "Word":
+        """Applies "add" or "xchg" to the word at this address, and gives what was there."""
+        b = self.code.b
+        return Word(
+            self.code, b.atomic_rmw(operation, self.pointer(), self.code.word(value).value, "seq_cst")
+        )
+
+    def atomic_load(self) -> "Word":
+        return Word(self.code, self.code.b.load_atomic(self.pointer(), "seq_cst", 8, typ=INT64))
+
+
+class Variable:
+    def __init__(self, code: "Code", first: Operand) -> None:
+        value = code.word(first)
+        self._type = value.value.type
+        self._slot = code.stack(self._type)
+        self.set(value)
+
+    def get(self) -> Word:
+        return self._slot.load(self._type)
+
+    def set(self, value: Operand) -> None:
+        self._slot.store(value)
+
+
+class Loop:
+    def __init__(self, code: "Code") -> None:
+        self._code = code
+        self.top, self.done = code.new_block(), code.new_block()
+
+    def leave_if(self, condition: Word) -> None:
+        self._code.go_if(condition, self.done)
+
+    def repeat_if(self, condition: Word) -> None:
+        self._code.go_if(condition, self.top)
+
+
+class Code:
+    """One function under construction."""
+
+    def __init__(
+        self, module: ir.Module, name: str, result: IRType, args: Sequence[IRType], *attributes: str
+    ) -> None:
+        self.module = module
+        self.function = ir.Function(module, ir.FunctionType(result, args), name)
+        for attribute in ("nounwind", *attributes):
+            if attribute == "internal":
+                self.function.linkage = attribute
+            else:
+                self.function.attributes.add(attribute)
+        self._prologue = ir.IRBuilder(self.new_block())
+        self.b = ir.IRBuilder(self.new_block())
+        self._prologue.position_before(self._prologue.branch(self.b.block))
+        self.args = [Word(self, arg) for arg in self.function.args]
+
+    def word(self, value: IRValue) -> Word:
+        if isinstance(value, Word):
+            return value
+        return Word(self, ir.Constant(INT64, value) if isinstance(value, int) else value)
+
+    def new_block(self) -> Any:
+        return self.function.append_basic_block()
+
+    def stack(self, kind: IRType, align: int | None = None) -> Word:
+        slot = self._prologue.alloca(kind)
+        slot.type, slot.align = PTR, align
+        return Word(self, slot)
+
+    def variable(self, first: Operand) -> Variable:
+        return Variable(self, first)
+
+    def call(self, callee: "Code | str", *args: IRValue, result: IRType = INT64) -> Word:
+        """Calls a function of this module, or declares and calls an outside one that returns `result`."""
+        values = [self.word(arg).value for arg in args]
+        if isinstance(callee, Code):
+            return Word(self, self.b.call(callee.function, values))
+        kind = ir.FunctionType(result, [value.type for value in values])
+        function = self.module.globals.get(callee) or ir.Function(self.module, kind, callee)
+        return Word(self, self.b.call(function, values))
+
+    def call_address(self, address: Word, *args: Operand, result: IRType = INT64) -> Word:
+        values = [self.word(arg).value for arg in args]
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return Word(self, self.b.call(self.b.inttoptr(address.address().value, kind.as_pointer()), values))
+
+    def give(self, value: "Operand | None" = None) -> None:
+        """Returns from the function."""
+        if value is None:
+            self.b.ret_void()
+        else:
+            self.b.ret(self.word(value).value)
+
+    def go_if(self, condition: Word, target: Any) -> None:
+        rest = self.new_block()
+        self.b.cbranch(condition.value, target, rest)
+        self.b.position_at_end(rest)
+
+    def _go(self, target: Any, resume: Any) -> None:
+        if not self.b.block.is_terminated:
+            self.b.branch(target)
+        self.b.position_at_end(resume)
+
+    @contextmanager
+    def when(self, condition: Word) -> Iterator[None]:
+        after = self.new_block()
+        self.go_if(~condition, after)
+        yield
+        self._go(after, after)
+
+    @contextmanager
+    def loop(self) -> Iterator[Loop]:
+        loop = Loop(self)
+        self._go(loop.top, loop.top)
+        yield loop
+        self._go(loop.top, loop.done)
+
+    @contextmanager
+    def counted_loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Word]:
+        """`for index in range(start, stop, step)`. It needs no stack, whose address space varies by GPU."""
+        before = self.b.block
+        with self.loop() as loop:
+            index = Word(self, self.b.phi(INT64))
+            index.value.add_incoming(self.word(start).value, before)
+            loop.leave_if(index >= stop)
+            yield index
+            index.value.add_incoming((index + step).value, self.b.block)
+
+
+def splat(b: ir.IRBuilder, value: IRValue, lanes: int) -> IRValue:
+    one = b.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, INT32(0))
+    return b.shuffle_vector(one, one, ir.Constant(ir.VectorType(INT32, lanes), None))
+
+
+def shuffle(b: ir.IRBuilder, first: IRValue, second: IRValue, lanes: Sequence[int]) -> IRValue:
+    return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes)))

@@ -1,0 +1,53 @@
+"""The check between LLVM's optimiser and its code generator."""
+
+import itertools
+import re
+
+from llvmlite import binding
+
+from gompute_py.core.errors import CompileError
+
+# Intrinsics that every target computes exactly and without a library: those that we emit, and those
+# that the optimiser forms from plain arithmetic.
+_SAFE_INTRINSIC = re.compile(
+    r"""llvm\.(
+        fabs | copysign | sqrt | fma | floor | ceil | trunc | roundeven | is\.fpclass | fpto[su]i\.sat
+        | abs | [su]min | [su]max | [su]cmp | ctpop | ctlz | cttz | bswap | bitreverse | fshl | fshr
+        | [su](add|sub)\.sat | [su](add|sub|mul)\.with\.overflow | assume | lifetime | masked\.gather
+        | vector\.reduce\.(add|mul|and|or|xor|[su]min|[su]max) | mem(cpy|move|set) | experimental\.noalias
+        | nvvm\.read\.ptx\.sreg | amdgcn\.(workitem\.id|workgroup\.id|implicitarg\.ptr) | x86
+    )(\.|$)""",
+    re.VERBOSE,
+)
+_INEXACT_INSTRUCTION = re.compile(r"= frem ")
+_FLOAT_SELECT = re.compile(
+    r"^  (%\S+) = select ((?:i1|<\d+ x i1>)) (%\S+), (?=(?:<\d+ x )?(?:float|double))", re.M
+)
+
+
+def with_exact_selects(text: str) -> str:
+    """Hides each float select's comparison from the code generator.
+
+    Off x86 it turns `x if x < 0 else 0` into the hardware's min, which gives -0 for -0, and on AMD
+    may give NaN for a signalling NaN. llvmlite can change optimised IR only as text.
+    """
+    numbers = itertools.count()
+
+    def hidden(match: re.Match[str]) -> str:
+        result, kind, condition = match.groups()
+        name = f"%exact.{next(numbers)}"
+        return f"  {name} = freeze {kind} {condition}\n  {result} = select {kind} {name}, "
+
+    return _FLOAT_SELECT.sub(hidden, text)
+
+
+def check_module(module: binding.ModuleRef, text: str, kernel: str) -> None:
+    """Refuses what would make LLVM abort the process, or give other bits on another target."""
+    called = [f.name for f in module.functions if f.is_declaration and not _SAFE_INTRINSIC.match(f.name)]
+    if _INEXACT_INSTRUCTION.search(text):
+        called.append("frem")
+    if called:
+        raise CompileError(
+            f"{kernel} needs {', '.join(called)}, which not every backend has. "
+            "This is a fault in gompute-py: please report it with the kernel."
+        )

@@ -1,0 +1,164 @@
+"""Each operation of the neutral program as LLVM instructions, on scalars or on vectors."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from gompute_py.codegen.emit import (
+    INT32,
+    INT64,
+    Code,
+    IRType,
+    IRValue,
+    Word,
+    memory_type,
+    register_type,
+    shaped_like,
+    type_suffix,
+)
+from gompute_py.core.dtypes import Array, DType, parts_of
+from gompute_py.core.program import Interface, Node, Op
+
+# The builder's method for floats, for signed integers, and for unsigned ones.
+_INSTRUCTIONS = {
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUB: ("fsub", "sub", "sub"),
+    Op.MUL: ("fmul", "mul", "mul"),
+    Op.DIV: ("fdiv", "sdiv", "udiv"),
+    Op.AND: ("", "and_", "and_"),
+    Op.OR: ("", "or_", "or_"),
+    Op.XOR: ("", "xor", "xor"),
+    Op.SHL: ("", "shl", "shl"),
+    Op.SHR: ("", "ashr", "lshr"),
+    Op.SELECT: ("select",) * 3,
+}
+_PREDICATES = {Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="}
+_INTRINSICS = {
+    Op.POPCOUNT: "ctpop",
+    Op.ABS: "fabs",
+    Op.COPYSIGN: "copysign",
+    Op.SQRT: "sqrt",
+    Op.FMA: "fma",
+    Op.FLOOR: "floor",
+    Op.CEIL: "ceil",
+    Op.TRUNC: "trunc",
+    Op.RINT: "roundeven",
+}
+
+
+def part_types(dtypes: Sequence[DType]) -> list[DType]:
+    return [part for part, count in map(parts_of, dtypes) for _ in range(count)]
+
+
+def block_type(interface: Interface) -> IRType:
+    """The parameter block. It is never empty, because a launch cannot pass an empty argument."""
+    fields = [memory_type(part) for part in part_types([slot.dtype for slot in interface.slots])]
+    return ir.LiteralStructType(fields or [INT32])
+
+
+def from_memory(b: ir.IRBuilder, value: IRValue, dtype: DType) -> IRValue:
+    """Any byte but 0 is a true bool, as it is to NumPy."""
+    return b.icmp_unsigned("!=", value, ir.Constant(value.type, None)) if dtype.kind == "b" else value
+
+
+def to_memory(b: ir.IRBuilder, value: IRValue, dtype: DType) -> IRValue:
+    return b.zext(value, shaped_like(value.type, memory_type(dtype))) if dtype.kind == "b" else value
+
+
+class Body:
+    """The function that holds a program: the parts of its inputs in, and the parts of its outputs out.
+
+    It takes the parameter block and the error word's address first. All parts are in memory form.
+    """
+
+    def __init__(
+        self, module: ir.Module, interface: Interface, lanes: int | None, address_space: int = 0
+    ) -> None:
+        def typed(dtypes: Sequence[DType]) -> list[IRType]:
+            return [ir.VectorType(t, lanes) if lanes else t for t in map(memory_type, part_types(dtypes))]
+
+        args = [block_type(interface), ir.PointerType(addrspace=address_space), *typed(interface.inputs)]
+        result = ir.LiteralStructType(typed(interface.outputs))
+        self.code = Code(module, "element.body", result, args, "internal", "alwaysinline")
+        self.b = self.code.b
+        self._address_space = address_space
+        self._slot_fields = _first_parts(interface.slots, [slot.dtype for slot in interface.slots])
+        self._input_args = _first_parts(range(len(interface.inputs)), interface.inputs)
+
+    def leaf(self, node: Node) -> IRValue:
+        if node.op is Op.CONSTANT:
+            return ir.Constant(register_type(node.dtype), node.value.item())
+        source, part = node.value
+        if node.op is Op.INPUT:
+            return from_memory(self.b, self.code.args[2 + self._input_args[source] + part].value, node.dtype)
+        field = self.b.extract_value(self.code.args[0].value, self._slot_fields[source] + part)
+        return from_memory(self.b, field, node.dtype)
+
+    def give(self, nodes: Sequence[Node], values: Sequence[IRValue]) -> None:
+        result = ir.Constant(self.code.function.ftype.return_type, None)
+        for index, (node, value) in enumerate(zip(nodes, values, strict=True)):
+            result = self.b.insert_value(result, to_memory(self.b, value, node.dtype), index)
+        self.b.ret(result)
+
+    def fail_if(self, condition: IRValue, node: Node) -> None:
+        with self.code.when(Word(self.code, condition)):
+            self.code.args[1].store(self.code.word(INT32(int(node.value))), align=4)
+
+    def compute(self, node: Node, args: Sequence[IRValue]) -> IRValue:
+        b, op = self.b, node.op
+        source = node.args[-1].dtype
+        kind = shaped_like(args[-1].type, register_type(node.dtype))
+        if op in _INSTRUCTIONS:
+            return getattr(b, _INSTRUCTIONS[op]["fiu".find(source.kind)])(*args)
+        if op in _INTRINSICS:
+            return self.code.call(f"llvm.{_INTRINSICS[op]}.{type_suffix(kind)}", *args, result=kind).value
+        if op in _PREDICATES:
+            on_floats = b.fcmp_unordered if op is Op.NE else b.fcmp_ordered
+            compare = {"f": on_floats, "i": b.icmp_signed}.get(source.kind, b.icmp_unsigned)
+            return compare(_PREDICATES[op], *args)
+        (x,) = args
+        if op is Op.NEG:
+            return b.fneg(x) if source.kind == "f" else b.sub(ir.Constant(kind, None), x)
+        if op is Op.BITCAST:
+            return b.bitcast(x, kind)
+        if op is Op.CONVERT:
+            return self.convert(x, source, node.dtype)
+        assert op is Op.LOOKUP
+        return from_memory(b, self.lookup(node.value, x, source), node.dtype)
+
+    def convert(self, x: IRValue, source: DType, dtype: DType) -> IRValue:
+        grows = source.kind == "b" or dtype.itemsize > source.itemsize
+        if source.kind == "f":
+            name = {"f": "fpext" if grows else "fptrunc", "i": "fptosi", "u": "fptoui"}[dtype.kind]
+        elif dtype.kind == "f":
+            name = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            name = "trunc" if not grows else "sext" if source.kind == "i" else "zext"
+        return getattr(self.b, name)(x, shaped_like(x.type, register_type(dtype)))
+
+    def lookup(self, table: Array, index: IRValue, index_type: DType) -> IRValue:
+        offset = Word(self.code, self.b.zext(index, INT64)) * table.itemsize
+        return (self.table_address(table) + offset).load(memory_type(table.dtype), table.itemsize).value
+
+    def table_address(self, table: Array) -> Word:
+        name = f"table.{table.dtype.name}.{hashlib.sha256(table.tobytes()).hexdigest()[:16]}"
+        variable = self.code.module.globals.get(name)
+        if variable is None:
+            kind = ir.ArrayType(memory_type(table.dtype), len(table))
+            variable = ir.GlobalVariable(self.code.module, kind, name, addrspace=self._address_space)
+            variable.initializer = ir.Constant(
+                kind, [v if table.dtype.kind == "f" else int(v) for v in table.tolist()]
+            )
+            variable.global_constant, variable.linkage = True, "internal"
+            variable.type = ir.PointerType(addrspace=self._address_space)
+        return Word(self.code, variable)
+
+
+def _first_parts(keys: Sequence[Any], dtypes: Sequence[DType]) -> dict[Any, int]:
+    starts, total = {}, 0
+    for key, dtype in zip(keys, dtypes, strict=True):
+        starts[key] = total
+        total += parts_of(dtype)[1]
+    return starts

@@ -1,0 +1,39 @@
+"""A program for one element, with its own branches. A GPU runs this in every thread."""
+
+from llvmlite import ir
+
+from gompute_py.codegen.emit import Code, IRValue, register_type
+from gompute_py.codegen.operations import Body
+from gompute_py.core.program import Branch, Jump, Node, Op, Program
+
+
+def scalar_body(module: ir.Module, program: Program, address_space: int) -> Code:
+    body = Body(module, program.interface, None, address_space)
+    b = body.b
+    values: dict[Node, IRValue] = {}
+    blocks = {block: body.code.new_block() for block in program.graph.order}
+    b.branch(blocks[program.entry])
+    for block, start in blocks.items():
+        b.position_at_end(start)
+        values.update({param: b.phi(register_type(param.dtype)) for param in block.params})
+
+    def read(nodes: tuple[Node, ...]) -> list[IRValue]:
+        return [values[node] if node in values else body.leaf(node) for node in nodes]
+
+    for block, start in blocks.items():
+        b.position_at_end(start)
+        for node in block.nodes:
+            if node.op is Op.FAIL:
+                body.fail_if(read(node.args)[0], node)
+            else:
+                values[node] = body.compute(node, read(node.args))
+        args = read(block.exit.args)
+        if isinstance(block.exit, Jump):
+            for param, arg in zip(block.exit.target.params, args, strict=True):
+                values[param].add_incoming(arg, b.block)
+            b.branch(blocks[block.exit.target])
+        elif isinstance(block.exit, Branch):
+            b.cbranch(args[0], *(blocks[target] for target in block.exit.targets))
+        else:
+            body.give(block.exit.args, args)
+    return body.code

@@ -1,0 +1,144 @@
+"""A program for many elements at once, with its branches and loops turned into masks.
+
+LLVM's loop vectoriser gives up on a body that holds a loop, and runs both sides of every branch. Here
+a loop repeats while any lane is in it, and a costly branch is skipped when no lane takes it. Every
+operation is defined for any operands, so an idle lane can safely compute rubbish.
+"""
+
+from contextlib import nullcontext
+from typing import Any
+
+from llvmlite import ir
+
+from gompute_py.codegen.divergence import Divergence, Loop
+from gompute_py.codegen.emit import INT1, Code, IRValue, Variable, Word, register_type, splat
+from gompute_py.codegen.vector_operations import VectorBody
+from gompute_py.core.program import Block, Branch, Jump, Node, Op, Program
+
+# A branch with fewer operations costs less to run than to test for, once mispredictions are counted.
+_WORTH_SKIPPING = 12
+
+
+def vector_body(
+    module: ir.Module, program: Program, analysis: Divergence, lanes: int, register_bits: int
+) -> Code:
+    body = VectorBody(module, program.interface, lanes, register_bits)
+    _Masked(body, analysis, lanes).region(program.entry, None, ir.Constant(ir.VectorType(INT1, lanes), True))
+    return body.code
+
+
+class _Masked:
+    def __init__(self, body: VectorBody, analysis: Divergence, lanes: int) -> None:
+        self._body, self._analysis, self._lanes = body, analysis, lanes
+        self._code, self._b = body.code, body.b
+        self._values: dict[Node, IRValue] = {}
+        self._loop_ends: dict[Block, Any] = {}
+        self._written: set[Block] = set()
+        order = analysis.graph.order
+        self._no_lanes = self._code.word(ir.Constant(ir.VectorType(INT1, lanes), None))
+        self._masks = {block: self._code.variable(self._no_lanes) for block in order}
+        self._params = {p: self._zeroed(p, p in analysis.varying) for block in order for p in block.params}
+        self._captures = {
+            node: self._zeroed(node, True) for node in analysis.home if node in analysis.captured
+        }
+
+    def _zeroed(self, node: Node, vector: bool) -> Variable:
+        kind = register_type(node.dtype)
+        return self._code.variable(
+            self._code.word(ir.Constant(ir.VectorType(kind, self._lanes) if vector else kind, None))
+        )
+
+    def region(self, unit: Block, loop: Loop, mask: IRValue) -> None:
+        """Emits a unit and those that it dominates, for the lanes in `mask`."""
+        analysis = self._analysis
+        if unit in analysis.graph.loops and unit is not loop:
+            self._loop(unit, mask)
+        else:
+            self._block(unit, loop, mask)
+        for child in analysis.children[unit, loop]:
+            if analysis.always_follows(child, unit, loop):
+                self.region(child, loop, mask)
+                continue
+            taken = self._masks[child].get().value
+            blocks = analysis.blocks_under(child, loop)
+            # A lockstep loop must not start with no lanes: its test may then never end it.
+            has_loop = any(block in analysis.graph.loops for block in blocks)
+            costly = has_loop or sum(len(block.nodes) for block in blocks) >= _WORTH_SKIPPING
+            with self._code.when(self._any(taken)) if costly else nullcontext():
+                self.region(child, loop, taken)
+
+    def _loop(self, header: Block, mask: IRValue) -> None:
+        divergent = header in self._analysis.divergent
+        self._masks[header].set(self._code.word(mask))
+        with self._code.loop() as loop:
+            self._loop_ends[header] = loop
+            active = self._masks[header].get().value if divergent else mask
+            for block in self._analysis.graph.order:
+                if block in self._analysis.graph.loops[header]:
+                    self._masks[block].set(self._no_lanes)
+            self.region(header, header, active)
+            if divergent:
+                loop.leave_if(~self._any(self._masks[header].get().value))
+
+    def _block(self, block: Block, loop: Loop, mask: IRValue) -> None:
+        b = self._b
+        for param in block.params:
+            self._define(param, self._params[param].get().value, mask)
+        for node in block.nodes:
+            if node.op is Op.FAIL:
+                failing = b.and_(mask, self._vector(node.args[0], block))
+                self._body.fail_if(self._any(failing).value, node)
+            else:
+                read = self._vector if node in self._analysis.varying else self._read
+                self._define(node, self._body.compute(node, [read(arg, block) for arg in node.args]), mask)
+
+        if isinstance(block.exit, Jump):
+            self._jump(block, block.exit, mask)
+        elif not isinstance(block.exit, Branch):
+            self._body.give(block.exit.args, [self._vector(arg, block) for arg in block.exit.args])
+        elif block is self._analysis.lockstep_test(loop):
+            assert loop is not None
+            condition = Word(self._code, self._read(block.exit.args[0], block))
+            stays = block.exit.targets[0] in self._analysis.graph.loops[loop]
+            self._loop_ends[loop].leave_if(~condition if stays else condition)
+        else:
+            taken = self._vector(block.exit.args[0], block)
+            for target, side in zip(block.exit.targets, (taken, b.not_(taken)), strict=True):
+                self._admit(target, b.and_(mask, side))
+
+    def _jump(self, block: Block, jump: Jump, mask: IRValue) -> None:
+        # Lanes that have not reached the target yet hold nothing of value there, nor do those that
+        # have left a loop, so those writes need no mask.
+        blend = jump.target in self._written and jump.target not in self._analysis.graph.loops
+        self._written.add(jump.target)
+        for param, arg in zip(jump.target.params, jump.args, strict=True):
+            varying = param in self._analysis.varying
+            value = self._vector(arg, block) if varying else self._read(arg, block)
+            if blend:
+                value = self._b.select(
+                    mask if varying else self._any(mask).value, value, self._params[param].get().value
+                )
+            self._params[param].set(self._code.word(value))
+        self._admit(jump.target, mask)
+
+    def _admit(self, block: Block, mask: IRValue) -> None:
+        self._masks[block].set(self._masks[block].get() | self._code.word(mask))
+
+    def _define(self, node: Node, value: IRValue, mask: IRValue) -> None:
+        self._values[node] = value
+        if kept := self._captures.get(node):
+            kept.set(self._code.word(self._b.select(mask, self._widened(value), kept.get().value)))
+
+    def _read(self, node: Node, user: Block) -> IRValue:
+        if self._analysis.is_captured(node, user):
+            return self._captures[node].get().value
+        return self._values[node] if node in self._values else self._body.leaf(node)
+
+    def _vector(self, node: Node, user: Block) -> IRValue:
+        return self._widened(self._read(node, user))
+
+    def _widened(self, value: IRValue) -> IRValue:
+        return value if isinstance(value.type, ir.VectorType) else splat(self._b, value, self._lanes)
+
+    def _any(self, mask: IRValue) -> Word:
+        return self._code.word(self._b.bitcast(mask, ir.IntType(self._lanes))).differs(0)

@@ -1,0 +1,93 @@
+"""What a kernel function's signature declares."""
+
+import inspect
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, named_type
+from gompute_py.core.params import ParamType, declared_type
+
+RESERVED_NAMES = frozenset(
+    (
+        "out",
+        "where",
+        "axis",
+        "keepdims",
+        "dtype",
+        "casting",
+        "order",
+        "initial",
+        "device",
+        "stream",
+        "block_size",
+    )
+)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The types that one compiled kernel takes. A weak input is a Python number, not an array."""
+
+    inputs: tuple[ScalarType, ...]
+    params: tuple[ParamType, ...]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    inputs: dict[str, DType | None]  # None where generic
+    params: dict[str, ParamType]
+    defaults: dict[str, Any]
+    returns: DType | tuple[DType | None, ...] | None
+
+
+def declare(function: FunctionType, name: str, scope: Mapping[str, Any]) -> Declaration:
+    """Reads the signature. String annotations are looked up in `scope`, then in the function's globals."""
+    original = inspect.unwrap(function)
+
+    def resolved(annotation: Any, path: str) -> Any:
+        if annotation is inspect.Signature.empty:
+            return Any
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        try:
+            return typing.get_type_hints(holder, getattr(original, "__globals__", {}), dict(scope))["it"]
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise TypeError(f"the annotation {annotation!r} of {path} cannot be read: {error}") from None
+
+    signature = inspect.signature(function)
+    inputs: dict[str, DType | None] = {}
+    params: dict[str, ParamType] = {}
+    for argument in signature.parameters.values():
+        path = f"{name}: {argument.name}"
+        if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+            raise TypeError(f"{name} takes {argument}, and a kernel must name each of its arguments")
+        if argument.kind is not argument.KEYWORD_ONLY:
+            inputs[argument.name] = _element(resolved(argument.annotation, path), path)
+        elif argument.name in RESERVED_NAMES:
+            raise TypeError(f"{path} is a reserved name. Give the parameter another")
+        else:
+            params[argument.name] = declared_type(resolved(argument.annotation, path), path)
+
+    path = f"{name}: the result"
+    result = resolved(signature.return_annotation, path)
+    returns: DType | tuple[DType | None, ...] | None
+    if typing.get_origin(result) is tuple or isinstance(result, tuple):
+        items = result if isinstance(result, tuple) else typing.get_args(result)
+        returns = tuple(_element(item, path) for item in items)
+    elif isinstance(result, type) and issubclass(result, tuple):
+        returns = tuple(_element(item, path) for item in typing.get_type_hints(result).values()) or None
+    else:
+        returns = _element(result, path)
+    defaults = {a.name: a.default for a in signature.parameters.values() if a.default is not a.empty}
+    return Declaration(inputs, params, defaults, returns)
+
+
+def _element(annotation: Any, path: str) -> DType | None:
+    if annotation is Any or isinstance(annotation, typing.TypeVar):
+        return None
+    if scalar := named_type(annotation):
+        return scalar.dtype
+    shown = annotation.__name__ if isinstance(annotation, type) else annotation
+    raise TypeError(f"{path} is annotated {shown}. It is one element, so use one of: {SUPPORTED_NAMES}")

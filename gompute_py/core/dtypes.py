@@ -1,0 +1,115 @@
+"""Element types, and NumPy 2's rule for promoting strong and weak ones."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BOOL = np.dtype(np.bool_)
+I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
+U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
+F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+C64, C128 = np.dtype("c8"), np.dtype("c16")
+
+ELEMENT_TYPES: tuple[DType, ...] = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
+_BY_LAYOUT = {(dtype.kind, dtype.itemsize): dtype for dtype in ELEMENT_TYPES}
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_PYTHON_TYPE: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+def element_type(dtype: DType) -> DType | None:
+    """The supported type with `dtype`'s values in native byte order, if there is one."""
+    return _BY_LAYOUT.get((dtype.kind, dtype.itemsize))
+
+
+def short_name(dtype: DType) -> str:
+    return "bool_" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+SUPPORTED_NAMES = ", ".join(short_name(dtype) for dtype in ELEMENT_TYPES)
+
+
+def kind_rank(dtype: DType) -> int:
+    """Orders bool, integer, float and complex."""
+    return _KIND_RANK[dtype.kind]
+
+
+@cache
+def int_range(dtype: DType) -> tuple[int, int]:
+    """The least and greatest value of an integer or bool type."""
+    if dtype == BOOL:
+        return 0, 1
+    info = np.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def fits(value: int, dtype: DType) -> bool:
+    low, high = int_range(dtype)
+    return low <= value <= high
+
+
+def parts_of(dtype: DType) -> tuple[DType, int]:
+    """How a value is held in registers: f16 as its bits, and a complex number as two floats."""
+    if dtype == F16:
+        return U16, 1
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}"), 2
+    return dtype, 1
+
+
+@dataclass(frozen=True, slots=True)
+class ScalarType:
+    """A NumPy scalar's type or, when weak, a Python number's, which adapts to the type it meets."""
+
+    dtype: DType
+    weak: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.dtype.kind
+
+    @property
+    def python_type(self) -> type:
+        return _PYTHON_TYPE["i" if self.kind == "u" else self.kind]
+
+    def __str__(self) -> str:
+        return self.python_type.__name__ if self.weak else short_name(self.dtype)
+
+
+WEAK_BOOL, WEAK_INT, WEAK_FLOAT, WEAK_COMPLEX = (ScalarType(d, weak=True) for d in (BOOL, I64, F64, C128))
+WEAK_TYPES: dict[type, ScalarType] = {
+    t.python_type: t for t in (WEAK_BOOL, WEAK_INT, WEAK_FLOAT, WEAK_COMPLEX)
+}
+
+
+def type_of_number(value: object) -> ScalarType | None:
+    """The type of a NumPy scalar or a Python number, or None for anything else."""
+    if isinstance(value, np.generic):
+        dtype = element_type(value.dtype)
+        return None if dtype is None else ScalarType(dtype)
+    return next((weak for cls, weak in WEAK_TYPES.items() if isinstance(value, cls)), None)
+
+
+def named_type(name: object) -> ScalarType | None:
+    """The type that an annotation such as `g.f32`, `np.dtype("f4")` or `float` names."""
+    if isinstance(name, type) and name in WEAK_TYPES:
+        return WEAK_TYPES[name]
+    if isinstance(name, type) and issubclass(name, np.generic):
+        concrete = name in np.sctypeDict.values()
+        return named_type(np.dtype(name)) if concrete else None
+    dtype = element_type(name) if isinstance(name, np.dtype) else None
+    return None if dtype is None else ScalarType(dtype)
+
+
+@cache
+def promote(a: ScalarType, b: ScalarType) -> ScalarType:
+    """The type that two values share when they meet (NEP 50)."""
+    if a.weak and b.weak:
+        return max(a, b, key=lambda t: kind_rank(t.dtype))
+    dtype = element_type(np.result_type(*(t.python_type() if t.weak else t.dtype for t in (a, b))))
+    assert dtype is not None
+    return ScalarType(dtype)

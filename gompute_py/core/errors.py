@@ -1,0 +1,40 @@
+"""The exceptions and the warning that the library raises."""
+
+from typing import Any
+
+
+class GomputeError(Exception):
+    """The base of every error that is not a plain bad argument."""
+
+
+class CompileError(GomputeError):
+    """The function cannot be a kernel. The message gives the place, the cause and a fix."""
+
+
+class BackendUnavailableError(GomputeError):
+    """The backend has no driver or no supported device on this machine."""
+
+
+class BrokenBuildError(GomputeError):
+    """A GPU is there, and the kernel cannot start on it."""
+
+
+class DriverError(GomputeError):
+    """A driver call failed. `code` is the vendor's number for the fault, and `name` its name."""
+
+    def __init__(self, message: str, backend: str, code: int, name: str) -> None:
+        super().__init__(message)
+        self.backend = backend
+        self.code = code
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.backend, self.code, self.name), self.__dict__
+
+
+class DeviceMemoryError(DriverError, MemoryError):
+    """The device is out of memory."""
+
+
+class BrokenBuildWarning(RuntimeWarning):
+    """A GPU is there but could not start, so `AutoKernel` went on to another backend."""

@@ -1,0 +1,57 @@
+"""Kernel functions that neither `math` nor NumPy has, as plain Python with the same results."""
+
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gompute_py.core.dtypes import WEAK_FLOAT, DType, ScalarType, promote, type_of_number
+
+
+def math_type(*types: ScalarType) -> ScalarType:
+    """The result type of a `math` function: that of its float arguments, else a weak float."""
+    return reduce(promote, (t for t in types if t.kind == "f"), WEAK_FLOAT)
+
+
+def _as_floats(name: str, *values: Any) -> tuple[ScalarType, list[Any]]:
+    types = [t for t in map(type_of_number, map(_scalar, values)) if t and t.kind != "c"]
+    if len(types) < len(values):
+        raise TypeError(f"{name} takes real numbers. To apply it to arrays, call it in a kernel")
+    result = math_type(*types)
+    return result, [result.dtype.type(value) for value in values]
+
+
+def _scalar(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once. It is the only way that a kernel ever fuses the two."""
+    with np.errstate(all="ignore"):
+        result, (x, y, z) = _as_floats("fma", a, b, c)
+        if not (np.isfinite(x) and np.isfinite(y)) or x == 0 or y == 0:
+            value = x * y + z
+        elif not np.isfinite(z):
+            value = z
+        else:
+            value = _rounded(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z)), result.dtype)
+    return float(value) if result.weak else value
+
+
+def _rounded(exact: Fraction, dtype: DType) -> Any:
+    info = np.finfo(dtype)
+    size = abs(exact)
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()  # the latter is a power of 2
+    unit = max(exponent, int(info.minexp)) - int(info.nmant)
+    magnitude = np.ldexp(dtype.type(round(size / Fraction(2) ** unit)), unit)
+    return -magnitude if exact < 0 else magnitude
+
+
+def rsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)`."""
+    with np.errstate(all="ignore"):
+        result, (value,) = _as_floats("rsqrt", x)
+        wide = np.float32(value) if result.dtype == np.float16 else value
+        value = result.dtype.type(1 / np.sqrt(wide))
+    return float(value) if result.weak else value

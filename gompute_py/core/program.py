@@ -1,0 +1,138 @@
+"""The target-neutral program that the front end hands to every backend.
+
+It is typed SSA over a closed set of operations, each with one exact result on every target. Nothing
+in it needs a runtime library, so no kernel can ask LLVM for something that a target lacks.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from functools import cached_property
+from typing import Any
+
+from gompute_py.core.dtypes import DType
+from gompute_py.core.graph import Graph
+from gompute_py.core.slots import Slot
+
+
+class Op(Enum):
+    """Operands share one type unless noted. Integers wrap, and floats follow IEEE 754."""
+
+    # Leaves, which stand in no block's list of nodes.
+    CONSTANT = auto()  # value: a NumPy scalar
+    INPUT = auto()  # value: (array, part)
+    SLOT = auto()  # value: (Slot, part)
+    MERGED = auto()  # a block's parameter
+
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # integers truncate; the divisor is never 0, nor -1 under the least value
+    NEG = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()  # the count is less than the width
+    SHR = auto()
+    POPCOUNT = auto()
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    NE = auto()
+    SELECT = auto()  # condition, if true, if false
+    CONVERT = auto()  # to the node's type; a float fits the integer type it goes to
+    BITCAST = auto()
+    ABS = auto()  # this and the rest up to LOOKUP take floats only
+    COPYSIGN = auto()
+    SQRT = auto()
+    FMA = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    TRUNC = auto()
+    RINT = auto()
+    LOOKUP = auto()  # value: a 1-D array; the operand is an integer within its bounds
+    FAIL = auto()  # value: a Fault, stored in the error word if the operand is true
+
+
+class Fault(IntEnum):
+    """What a kernel can report through its error word, where 0 means success."""
+
+    RANGE_STEP = 1
+    TUPLE_INDEX = 2
+
+    def exception(self, kernel: str) -> Exception:
+        if self is Fault.RANGE_STEP:
+            return ValueError(f"{kernel}: range() got a step of zero")
+        return IndexError(f"{kernel}: tuple index out of range")
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One value. Its type is bool, an integer type, f32 or f64."""
+
+    op: Op
+    dtype: DType
+    args: tuple["Node", ...] = ()
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    target: "Block"
+    args: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """Goes to `targets[0]` if `args[0]` is true, else to `targets[1]`. Nothing else leads to either."""
+
+    targets: tuple["Block", "Block"]
+    args: tuple[Node]
+
+
+@dataclass(frozen=True, slots=True)
+class Return:
+    args: tuple[Node, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """A loop's header is reached by two jumps: one from before the loop, and one from its end."""
+
+    params: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    exit: Jump | Branch | Return = Return(())
+
+    def successors(self) -> tuple["Block", ...]:
+        if isinstance(self.exit, Return):
+            return ()
+        return (self.exit.target,) if isinstance(self.exit, Jump) else self.exit.targets
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that a caller must know of a compiled kernel."""
+
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+    returns_tuple: bool
+    slots: tuple[Slot, ...]  # the parameter block, in order, with no padding between slots
+    can_fail: bool
+    operations: int  # an estimate of the work for one element
+    has_loops: bool
+
+    @property
+    def operands(self) -> tuple[DType, ...]:
+        return self.inputs + self.outputs
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function of one element. It has one `Return`, which gives the parts of every output in turn."""
+
+    name: str
+    entry: Block
+    interface: Interface
+
+    @cached_property
+    def graph(self) -> Graph[Block]:
+        return Graph(self.entry, Block.successors)

@@ -1,0 +1,39 @@
+"""The environment variables. Each is read when a handle opens, and an empty one counts as unset."""
+
+import os
+
+from gompute_py.core.targets import Backend
+
+MAX_THREADS = 1024
+
+
+def _read(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def probe_order() -> tuple[Backend, ...]:
+    text = _read("GOMPUTE_BACKENDS")
+    if not text:
+        return tuple(Backend)
+    names = [name.strip().lower() for name in text.split(",")]
+    if not set(names) <= set(Backend) or len(set(names)) < len(names):
+        raise ValueError(
+            f"GOMPUTE_BACKENDS={text!r} must list some of {', '.join(Backend)}, each once, as in 'hip,cpu'"
+        )
+    return tuple(Backend(name) for name in names)
+
+
+def strict_forced() -> bool:
+    text = _read("GOMPUTE_STRICT")
+    if text not in ("", "0", "1"):
+        raise ValueError(f"GOMPUTE_STRICT={text!r} must be 1 or 0")
+    return text == "1"
+
+
+def thread_count() -> int | None:
+    text = _read("GOMPUTE_NUM_THREADS")
+    if not text:
+        return None
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MAX_THREADS):
+        raise ValueError(f"GOMPUTE_NUM_THREADS={text!r} must be a whole number from 1 to {MAX_THREADS}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Python function to neutral program. This package alone imports numba, and only to read bytecode."""

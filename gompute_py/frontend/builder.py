@@ -1,0 +1,119 @@
+"""Collects the nodes and blocks of a program."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gompute_py.core.dtypes import BOOL, Array, DType, ScalarType, parts_of
+from gompute_py.core.graph import Graph, reachable
+from gompute_py.core.program import Block, Fault, Jump, Node, Op
+from gompute_py.core.slots import Slot
+from gompute_py.frontend.folding import fold
+from gompute_py.frontend.values import Refusal, Scalar, Value
+
+_MAX_NODES = 200_000
+_COMPARISONS = (Op.LT, Op.LE, Op.EQ, Op.NE)
+
+
+class Builder(ABC):
+    """Appends to `block`. Operations on constants give constants, so branches on them can be pruned."""
+
+    def __init__(self) -> None:
+        self.entry = self.block = Block()
+        self.slots: dict[Slot, Scalar] = {}
+        self._size = 0
+
+    @abstractmethod
+    def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
+        """Inlines a call of anything that a kernel may call."""
+
+    @staticmethod
+    def constant(value: Any, dtype: DType) -> Node:
+        return Node(Op.CONSTANT, dtype, value=dtype.type(value))
+
+    @staticmethod
+    def number(value: Any) -> Scalar:
+        """A NumPy scalar as a constant."""
+        part, _ = parts_of(value.dtype)
+        parts = np.array([value]).view(part)
+        return Scalar(ScalarType(value.dtype), tuple(Node(Op.CONSTANT, part, value=p) for p in parts))
+
+    @staticmethod
+    def leaf(op: Op, source: Any, dtype: DType) -> Scalar:
+        part, count = parts_of(dtype)
+        return Scalar(ScalarType(dtype), tuple(Node(op, part, value=(source, i)) for i in range(count)))
+
+    def slot(self, slot: Slot) -> Scalar:
+        if slot not in self.slots:
+            self.slots[slot] = self.leaf(Op.SLOT, slot, slot.dtype)
+        return self.slots[slot]
+
+    def op(self, op: Op, *operands: Node | float, to: DType | None = None) -> Node:
+        """A Python number among the operands takes the type of the others."""
+        args = self._nodes(operands)
+        dtype = BOOL if op in _COMPARISONS else args[0].dtype if to is None else to
+        if op in (Op.CONVERT, Op.BITCAST) and dtype == args[0].dtype:
+            return args[0]
+        if all(arg.op is Op.CONSTANT for arg in args):
+            return Node(Op.CONSTANT, dtype, value=fold(op, dtype, [arg.value for arg in args]))
+        if dtype == BOOL and op in (Op.AND, Op.OR):
+            for known, other in (args, args[::-1]):
+                if known.op is Op.CONSTANT:
+                    return other if bool(known.value) == (op is Op.AND) else known
+        return self._append(Node(op, dtype, args))
+
+    def select(self, condition: Node, then: Node | float, otherwise: Node | float) -> Node:
+        args = self._nodes((then, otherwise))
+        if condition.op is Op.CONSTANT:
+            return args[0 if condition.value else 1]
+        return self._append(Node(Op.SELECT, args[0].dtype, (condition, *args)))
+
+    def negated(self, condition: Node) -> Node:
+        return self.op(Op.XOR, condition, True)
+
+    def lookup(self, table: Array, index: Node) -> Node:
+        if index.op is Op.CONSTANT:
+            return self.constant(table[index.value], table.dtype)
+        return self._append(Node(Op.LOOKUP, table.dtype, (index,), table))
+
+    def fail_if(self, condition: Node, fault: Fault) -> None:
+        if condition.op is not Op.CONSTANT or condition.value:
+            self._append(Node(Op.FAIL, BOOL, (condition,), fault))
+
+    def _nodes(self, operands: tuple[Node | float, ...]) -> tuple[Node, ...]:
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Node))
+        return tuple(o if isinstance(o, Node) else self.constant(o, dtype) for o in operands)
+
+    def _append(self, node: Node) -> Node:
+        self._size += 1
+        if self._size > _MAX_NODES:
+            raise Refusal(
+                f"the kernel has over {_MAX_NODES} operations once its helpers are inlined. "
+                "Turn repeated calls into a loop over a range."
+            )
+        self.block.nodes.append(node)
+        return node
+
+
+def remove_unused(graph: Graph[Block]) -> None:
+    """Drops the nodes and block parameters on which no result, branch or fault depends."""
+    incoming: dict[Node, list[Node]] = {}
+    roots: list[Node] = []
+    for block in graph.order:
+        roots += (node for node in block.nodes if node.op is Op.FAIL)
+        if isinstance(block.exit, Jump):
+            for param, arg in zip(block.exit.target.params, block.exit.args, strict=True):
+                incoming.setdefault(param, []).append(arg)
+        else:
+            roots += block.exit.args
+    used = reachable(roots, lambda node: incoming.get(node, node.args))
+
+    for block in graph.order:
+        if isinstance(block.exit, Jump):
+            pairs = zip(block.exit.target.params, block.exit.args, strict=True)
+            block.exit = replace(block.exit, args=tuple(arg for param, arg in pairs if param in used))
+    for block in graph.order:
+        block.params = [param for param in block.params if param in used]
+        block.nodes = [node for node in block.nodes if node in used]

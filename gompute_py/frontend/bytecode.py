@@ -1,0 +1,143 @@
+"""Bytecode to basic blocks of simple statements, through numba, which tracks each Python's opcodes."""
+
+import dis
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from numba.core import analysis, bytecode, interpreter, ir
+
+from gompute_py.core.graph import Graph
+from gompute_py.frontend.values import Refusal
+
+_NO_GENERATORS = "generators are not available in kernels. Use a for loop."
+_NO_PATTERNS = "this kind of pattern is not available in kernels. Match on numbers or enum members."
+NO_COMPREHENSIONS = "comprehensions are not available in kernels. Use a for loop."
+_REFUSED_OPCODES = {
+    "BEFORE_WITH": "'with' is not available in kernels. Move it around the call.",
+    "PUSH_EXC_INFO": "'try' is not available in kernels, where arithmetic never raises. Use 'if'.",
+    "RETURN_GENERATOR": _NO_GENERATORS,
+    "LOAD_FAST_AND_CLEAR": NO_COMPREHENSIONS,
+    "STORE_GLOBAL": "a kernel cannot assign to a global. Return the value instead.",
+    "IMPORT_NAME": "a kernel cannot import. Move the import to the top of the module.",
+    "LOAD_BUILD_CLASS": "a kernel cannot define a class. Move it to the top of the module.",
+    "UNPACK_EX": "a starred target is not available in kernels. Slice the tuple instead.",
+    "MATCH_CLASS": _NO_PATTERNS,
+    "MATCH_MAPPING": _NO_PATTERNS,
+    "MATCH_SEQUENCE": _NO_PATTERNS,
+}
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A function's blocks of numba IR, by label."""
+
+    blocks: dict[int, Any]
+    graph: Graph[int]
+    live: dict[int, set[str]]  # the variables that may be read at or after a block's start
+    assigned: dict[int, set[str]]
+
+
+class _Reader(interpreter.Interpreter):  # type: ignore[misc]
+    """numba's reader, without the renaming and copy propagation that serve its own type inference.
+
+    Each statement then keeps the name of the Python variable, and stays where the bytecode has it.
+    """
+
+    def init_first_block(self) -> None:
+        """The caller binds the arguments."""
+
+    def get(self, name: str) -> Any:
+        return self.current_scope.get_or_define(name, loc=self.loc)
+
+    def store(self, value: Any, name: str, redefine: bool = False) -> Any:
+        target = self.get(name)
+        self.current_block.append(ir.Assign(value=value, target=target, loc=self.loc))
+        self.definitions[name].append(value)
+        return target
+
+    def get_global_value(self, name: str) -> Any:
+        """A flow is shared by every function with this code, so each looks up its own globals."""
+        return ir.UNDEFINED
+
+    def op_LOAD_CONST(self, inst: Any, res: str) -> None:
+        self.store(ir.Const(self.code_consts[inst.arg], loc=self.loc), res)
+
+    def op_LOAD_CLOSURE(self, inst: Any, res: str) -> None:
+        # An inner function finds its cells by name when it is called.
+        self.store(ir.Const(None, loc=self.loc), res)
+
+    def op_LOAD_FAST(self, inst: Any, res: str, **options: Any) -> None:
+        names = self.code_locals
+        if inst.arg >= len(names) or names[inst.arg] in self.code_cellvars:
+            self.op_LOAD_CLOSURE(inst, res)  # as Python 3.13 spells it
+        else:
+            super().op_LOAD_FAST(inst, res, **options)
+
+
+@lru_cache(maxsize=1024)
+def read(code: CodeType) -> Flow:
+    instructions = list(dis.get_instructions(code))
+    _refuse_unsupported(code, instructions)
+    cells = tuple(CellType() for _ in code.co_freevars)
+    function = FunctionType(_with_exits_merged(code, instructions), {}, closure=cells)
+    identity = bytecode.FunctionIdentity.from_function(function)
+    reader = _Reader(identity)
+    try:
+        blocks = reader.interpret(bytecode.ByteCode(identity)).blocks
+    except Exception as error:  # numba has many exception types for bytecode that it does not know
+        line = getattr(getattr(error, "loc", None), "line", None) or reader.loc.line
+        raise Refusal("this syntax is not available in kernels. Use plain statements.", line) from error
+
+    uses = analysis.compute_use_defs(blocks)
+    live = analysis.compute_live_map(
+        analysis.compute_cfg_from_blocks(blocks), blocks, uses.usemap, uses.defmap
+    )
+    graph = Graph(min(blocks), lambda label: blocks[label].terminator.get_targets())
+    return Flow(blocks, graph, live, uses.defmap)
+
+
+def _refuse_unsupported(code: CodeType, instructions: list[dis.Instruction]) -> None:
+    line = code.co_firstlineno
+    for instruction in instructions:
+        line = (instruction.positions and instruction.positions.lineno) or line
+        if instruction.opname in _REFUSED_OPCODES:
+            raise Refusal(_REFUSED_OPCODES[instruction.opname], line)
+        if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
+            raise Refusal("'nonlocal' is not available in kernels. Return the value instead.", line)
+
+
+def _with_exits_merged(code: CodeType, instructions: list[dis.Instruction]) -> CodeType:
+    """Undoes the copying of a short `return y + 1` into each branch before it, which Python 3.12 began.
+
+    Types promote where branches meet. Left as they are, the copies would never meet, and a kernel's
+    result would depend on the Python version.
+    """
+    copies: dict[object, list[int]] = defaultdict(list)
+    for index, instruction in enumerate(instructions):
+        if instruction.opname == "RETURN_VALUE":
+            copies[instruction.positions].append(index)
+
+    def shared_length(early: int, late: int) -> int:
+        length = 0
+        while True:
+            a, b = instructions[early - length], instructions[late - length]
+            if (a.opcode, a.arg, a.positions) != (b.opcode, b.arg, b.positions):
+                # An instruction is never parted from the prefix that holds its argument's high bits.
+                return length - ("EXTENDED_ARG" in (a.opname, b.opname))
+            length += 1
+            if a.is_jump_target or b.is_jump_target:
+                return length
+
+    raw = bytearray(code.co_code)
+    for returns in copies.values():
+        for position, early in enumerate(returns[:-1]):
+            length, late = max((shared_length(early, late), late) for late in returns[position + 1 :])
+            if length > 1:
+                start, end = instructions[early - length + 1].offset, instructions[early].offset + 2
+                high, low = divmod((instructions[late - length + 1].offset - start - 4) // 2, 256)
+                jump = bytes([dis.opmap["EXTENDED_ARG"], high, dis.opmap["JUMP_FORWARD"], low])
+                raw[start:end] = jump + bytes([dis.opmap["NOP"], 0]) * ((end - start - 4) // 2)
+    return code.replace(co_code=bytes(raw))

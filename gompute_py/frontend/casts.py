@@ -1,0 +1,148 @@
+"""Conversions between types: casts, promotion, truth and bit views."""
+
+from enum import Flag
+from functools import reduce
+
+import numpy as np
+
+from gompute_py.core.dtypes import (
+    BOOL,
+    F16,
+    F32,
+    I64,
+    U8,
+    U64,
+    DType,
+    ScalarType,
+    fits,
+    int_range,
+    kind_rank,
+    parts_of,
+    promote,
+    short_name,
+)
+from gompute_py.core.program import Node, Op
+from gompute_py.core.slots import Slot
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.mathlib import half
+from gompute_py.frontend.values import (
+    Argument,
+    Refusal,
+    Scalar,
+    Struct,
+    Value,
+    as_number,
+    is_member,
+    is_static,
+    is_tuple,
+    number_type,
+    strong,
+    weakened,
+)
+
+
+def convert(b: Builder, value: Value, dtype: DType) -> Scalar:
+    """Any number as `dtype`. Integers wrap, but a literal or an argument must fit."""
+    value, kind = as_number(value, f"a cast to {short_name(dtype)}")
+    if kind.kind == "c" and dtype.kind not in "cb":
+        raise Refusal(f"{kind} cannot become {short_name(dtype)}. Take .real, .imag or abs() of it.")
+    if isinstance(value, Scalar):
+        return Scalar(ScalarType(dtype), _convert_parts(b, value, dtype))
+    if kind_rank(kind.dtype) > kind_rank(dtype) and not (kind.kind == "i" and dtype == BOOL):
+        return convert(b, convert(b, value, kind.dtype), dtype)
+    if isinstance(value, Argument) and kind.kind == "i" and dtype == BOOL:
+        # No integer but zero becomes the float zero, and this way the argument need not fit i64.
+        return convert(b, b.slot(Slot(value.leaf, F32)), BOOL)
+    if isinstance(value, Argument):
+        return b.slot(Slot(value.leaf, dtype))
+    return _literal(b, value, dtype)
+
+
+def _literal(b: Builder, value: Value, dtype: DType) -> Scalar:
+    if dtype.kind not in "iu" or fits(value, dtype):
+        try:
+            with np.errstate(all="ignore"):
+                return b.number(dtype.type(value))
+        except OverflowError:
+            pass
+    wider = next((t for t in (I64, U64) if fits(value, t)), None)
+    fix = f"Use a wider type, as in g.{short_name(wider)}(...)." if wider else "Use a smaller number."
+    shown = value if value.bit_length() <= 128 else f"a {value.bit_length()}-bit integer"
+    raise Refusal(f"{shown} does not fit {short_name(dtype)}. {fix}")
+
+
+def _convert_parts(b: Builder, value: Scalar, dtype: DType) -> tuple[Node, ...]:
+    source = value.type.dtype
+    if source == dtype:
+        return value.parts
+    if source == F16:
+        return convert(b, b.call(half.widen, strong(value.node)), dtype).parts
+    if dtype == F16:
+        real = convert(b, value, source if source.kind == "f" else F32)
+        return (b.call(half.narrow, real).node,)
+    if dtype == BOOL:
+        return (reduce(lambda x, y: b.op(Op.OR, x, y), [b.op(Op.NE, part, 0) for part in value.parts]),)
+    if source.kind == "f" and dtype.kind in "iu":
+        return (_saturated(b, value.node, dtype),)
+    part, count = parts_of(dtype)
+    parts = [b.op(Op.CONVERT, node, to=part) for node in value.parts]
+    return (*parts, b.constant(0, part))[:count]
+
+
+def _saturated(b: Builder, x: Node, dtype: DType) -> Node:
+    # Out of range, each kind of hardware gives its own answer, so it never sees such a value.
+    low, high = int_range(dtype)
+    inside = b.op(Op.AND, b.op(Op.LT, low, x), b.op(Op.LT, x, high + 1))
+    result = b.op(Op.CONVERT, b.select(inside, x, 0), to=dtype)
+    if low:
+        result = b.select(b.op(Op.LE, x, low), low, result)
+    return b.select(b.op(Op.LE, high + 1, x), high, result)
+
+
+def as_type(b: Builder, value: Value, wanted: ScalarType) -> Value:
+    if not wanted.weak:
+        return convert(b, value, wanted.dtype)
+    return value if number_type(value) == wanted else weakened(convert(b, value, wanted.dtype))
+
+
+def choose(b: Builder, condition: Node, then: Value, otherwise: Value, user: str) -> Value:
+    """One of two numbers, in the type that they promote to."""
+    (then, then_type), (otherwise, other_type) = as_number(then, user), as_number(otherwise, user)
+    common = promote(then_type, other_type)
+    if condition.op is Op.CONSTANT:
+        return as_type(b, then if condition.value else otherwise, common)
+    pairs = zip(convert(b, then, common.dtype).parts, convert(b, otherwise, common.dtype).parts, strict=True)
+    return Scalar(common, tuple(b.select(condition, x, y) for x, y in pairs))
+
+
+def truth(b: Builder, value: Value) -> Node:
+    if is_member(value):
+        return truth(b, value.items[0] if issubclass(value.cls, int | Flag) else True)
+    if is_tuple(value):
+        return b.constant(bool(value.items), BOOL)
+    if value is None or (is_static(value) and callable(value)):
+        return b.constant(value is not None, BOOL)
+    return convert(b, as_number(value, "a condition")[0], BOOL).node
+
+
+def view(b: Builder, value: Scalar, dtype: DType) -> Scalar:
+    """The same bits as another type."""
+    source = value.type.dtype
+    if source == dtype:
+        return value
+    if source.itemsize != dtype.itemsize or "c" in (source.kind, dtype.kind):
+        raise Refusal(
+            f"{value.type} cannot be viewed as {short_name(dtype)}. A view needs two real types of one size."
+        )
+    if dtype == BOOL:
+        return convert(b, value, BOOL)
+    node = b.op(Op.CONVERT, value.node, to=U8) if source == BOOL else value.node
+    return Scalar(ScalarType(dtype), (b.op(Op.BITCAST, node, to=parts_of(dtype)[0]),))
+
+
+def split_complex(value: Scalar) -> Struct:
+    return Struct(tuple, tuple(strong(part) for part in value.parts))
+
+
+def join_complex(real: Scalar, imag: Scalar) -> Scalar:
+    return Scalar(ScalarType(np.dtype(f"c{2 * real.type.dtype.itemsize}")), (real.node, imag.node))

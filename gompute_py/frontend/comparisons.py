@@ -1,0 +1,90 @@
+"""Comparisons. Those between integers are exact, whatever the two types."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gompute_py.core.dtypes import BOOL, F16, F32, I64, U8, U64, DType, ScalarType, fits, int_range, promote
+from gompute_py.core.program import Node, Op
+from gompute_py.core.slots import Form, Slot
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import convert
+from gompute_py.frontend.values import Argument, Refusal, Scalar, Value, as_number, is_literal
+
+# Each ufunc's operation, and whether that takes the operands in the other order.
+COMPARISONS: dict[np.ufunc, tuple[Op, bool]] = {
+    np.less: (Op.LT, False),
+    np.less_equal: (Op.LE, False),
+    np.greater: (Op.LT, True),
+    np.greater_equal: (Op.LE, True),
+    np.equal: (Op.EQ, False),
+    np.not_equal: (Op.NE, False),
+}
+_PYTHON: dict[Op, Callable[[Any, Any], Any]] = {
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.EQ: operator.eq,
+    Op.NE: operator.ne,
+}
+
+
+def compare(b: Builder, ufunc: np.ufunc, x: Value, y: Value) -> Node:
+    op, swapped = COMPARISONS[ufunc]
+    (x, x_type), (y, y_type) = (as_number(v, "a comparison") for v in ((y, x) if swapped else (x, y)))
+    common = promote(x_type, y_type).dtype
+    if common.kind == "c" and op in (Op.LT, Op.LE):
+        raise Refusal(f"{x_type} and {y_type} have no order. Compare .real, .imag or abs().")
+    if is_literal(x) and is_literal(y):
+        return b.constant(_PYTHON[op](x, y), BOOL)
+    if x_type.kind in "biu" and y_type.kind in "biu":
+        if _looseness(x, x_type) > _looseness(y, y_type):
+            return _compare_integers(b, op, y, x, loose_first=True)
+        return _compare_integers(b, op, x, y, loose_first=False)
+
+    x, y = convert(b, x, common), convert(b, y, common)
+    if common == F16:
+        x, y = convert(b, x, F32), convert(b, y, F32)
+    results = [b.op(op, p, q) for p, q in zip(x.parts, y.parts, strict=True)]
+    return b.op(Op.AND if op is Op.EQ else Op.OR, *results) if len(results) == 2 else results[0]
+
+
+def _looseness(value: Value, kind: ScalarType) -> int:
+    """Of two integers, the looser is the one that may lie outside the other's type."""
+    if kind.kind != "i":
+        return 0
+    return 1 if isinstance(value, Scalar) else 3 if isinstance(value, Argument) else 2
+
+
+def _compare_integers(b: Builder, op: Op, fixed: Value, loose: Value, *, loose_first: bool) -> Node:
+    dtype, loose_type = as_number(fixed, "a comparison")[1].dtype, as_number(loose, "a comparison")[1]
+    if is_literal(fixed) and not fits(fixed, I64):
+        dtype = U64
+    elif isinstance(loose, Scalar) or loose_type.kind != "i":
+        common = np.promote_types(dtype, loose_type.dtype)
+        dtype = U64 if common.kind == "f" else common
+    dtype = U8 if dtype == BOOL else dtype
+
+    below, above, inside = _placed(b, loose, loose_type, dtype)
+    pair = [convert(b, fixed, dtype).node, inside]
+    order = slice(None, None, -1 if loose_first else 1)
+    result = b.op(op, *pair[order])
+    result = b.select(below, _PYTHON[op](*[0, -1][order]), result)
+    return b.select(above, _PYTHON[op](*[0, 1][order]), result)
+
+
+def _placed(b: Builder, value: Value, kind: ScalarType, dtype: DType) -> tuple[Node, Node, Node]:
+    """Whether an integer is below `dtype`'s range, whether it is above, and its value if neither."""
+    never = b.constant(False, BOOL)
+    if kind.kind != "i":
+        return never, never, convert(b, value, dtype).node
+    if isinstance(value, Argument):
+        excess = b.slot(Slot(value.leaf, dtype, Form.EXCESS)).node
+        clamped = b.slot(Slot(value.leaf, dtype, Form.CLAMPED)).node
+        return b.op(Op.LT, excess, 0), b.op(Op.LT, 0, excess), clamped
+    if isinstance(value, Scalar):
+        return b.op(Op.LT, value.node, 0) if dtype == U64 else never, never, convert(b, value, dtype).node
+    low, high = int_range(dtype)
+    inside = b.constant(value if fits(value, dtype) else 0, dtype)
+    return b.constant(value < low, BOOL), b.constant(value > high, BOOL), inside

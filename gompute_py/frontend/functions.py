@@ -1,0 +1,339 @@
+"""The functions that a kernel may call: built-ins, `math`, NumPy's, and our own intrinsics."""
+
+import cmath
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gompute_py.core import intrinsics
+from gompute_py.core.dtypes import (
+    BOOL,
+    C64,
+    C128,
+    ELEMENT_TYPES,
+    F64,
+    I32,
+    I64,
+    WEAK_COMPLEX,
+    WEAK_INT,
+    WEAK_TYPES,
+    DType,
+    ScalarType,
+    parts_of,
+    promote,
+)
+from gompute_py.core.program import Op
+from gompute_py.frontend import ufuncs
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import as_type, choose, convert, join_complex, truth
+from gompute_py.frontend.mathlib import catalog, formats
+from gompute_py.frontend.objects import Builtin, attribute_of, dtype_named, item_at
+from gompute_py.frontend.operators import OPERATORS, combined, operate
+from gompute_py.frontend.values import (
+    Refusal,
+    Struct,
+    Value,
+    as_number,
+    constant_of,
+    describe,
+    is_tuple,
+    number_type,
+    weak,
+    weakened,
+)
+
+Handler = Callable[..., Value]
+
+
+def _items(value: Value, user: str) -> tuple[Value, ...]:
+    if not is_tuple(value):
+        raise Refusal(f"{user} needs a tuple, and got {describe(value)}. Use a for loop over a range.")
+    return tuple(value.items)
+
+
+def _known_integer(value: Value, user: str) -> int:
+    known = constant_of(value)
+    if not isinstance(known, int):
+        raise Refusal(f"{user} must be an integer constant. Write it as a literal or a module constant.")
+    return known
+
+
+def _real(value: Value, user: str) -> tuple[Value, ScalarType]:
+    value, kind = as_number(value, user)
+    if kind.kind == "c":
+        raise Refusal(f"{user} needs a real number, and got {kind}. Take .real, .imag or abs() of it.")
+    return value, kind
+
+
+def _python_cast(kind: ScalarType, b: Builder, x: Value = 0, /) -> Value:
+    if type(x) is float and kind == WEAK_INT and math.isfinite(x):
+        return int(x)
+    return weak(truth(b, x)) if kind.dtype == BOOL else as_type(b, x, kind)
+
+
+def _numpy_cast(dtype: DType, b: Builder, x: Value = 0, /) -> Value:
+    return convert(b, x, dtype)
+
+
+def _complex(kind: ScalarType, b: Builder, real: Value = 0, imag: Value = None) -> Value:
+    if imag is None:
+        return as_type(b, real, kind)
+    parts = (convert(b, _real(x, "complex()")[0], parts_of(kind.dtype)[0]) for x in (real, imag))
+    return as_type(b, join_complex(*parts), kind)
+
+
+def _range(b: Builder, first: Value, second: Value = None, step: Value = 1, /) -> Struct:
+    bounds = []
+    for bound in (0, first, step) if second is None else (first, second, step):
+        bound, kind = as_number(bound, "range")
+        if kind.kind not in "biu":
+            raise Refusal(f"range needs integers, and got {kind}. Use int().")
+        bounds.append(as_type(b, bound, WEAK_INT))
+    if constant_of(bounds[2]) == 0:
+        raise Refusal("the step of a range cannot be zero. Use another step.")
+    return Struct(range, tuple(bounds))
+
+
+def _extreme(name: str, better: Callable[..., Any], b: Builder, first: Value, /, *rest: Value) -> Value:
+    candidates = (first, *rest) if rest else _items(first, f"{name} of one argument")
+    if not candidates:
+        raise Refusal(f"{name} of an empty tuple has no value. Give it an item.")
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        best = choose(b, truth(b, operate(b, better, candidate, best)), candidate, best, name)
+    return best
+
+
+def _to_integer(ufunc: np.ufunc, b: Builder, x: Value, /) -> Value:
+    x, kind = _real(x, ufunc.__name__)
+    whole = as_type(b, ufuncs.apply(b, ufunc, x), kind) if kind.kind == "f" else x
+    return _python_cast(WEAK_INT, b, whole)
+
+
+def _np_round(b: Builder, a: Value, decimals: Value = 0) -> Value:
+    a, kind = _real(a, "round")
+    digits = _known_integer(decimals, "the number of digits")
+    if kind.kind != "f" and digits >= 0:
+        return convert(b, a, kind.dtype)
+    if abs(digits) > 22:
+        raise Refusal("round takes at most 22 digits, the largest exact power of ten. Use fewer.")
+    a = convert(b, a, kind.dtype if kind.kind == "f" else F64)
+    there, back = (np.multiply, np.true_divide) if digits >= 0 else (np.true_divide, np.multiply)
+    scale = float(10 ** abs(digits))
+    whole = ufuncs.apply(b, np.rint, ufuncs.apply(b, there, a, scale))
+    return convert(b, ufuncs.apply(b, back, whole, scale), kind.dtype)
+
+
+def _round(b: Builder, number: Value, ndigits: Value = None) -> Value:
+    if ndigits is None:
+        return _to_integer(np.rint, b, number)
+    return as_type(b, _np_round(b, number, ndigits), _real(number, "round")[1])
+
+
+def _sum(b: Builder, items: Value, /, start: Value = 0) -> Value:
+    for item in _items(items, "sum"):
+        start = operate(b, operator.add, start, item)
+    return start
+
+
+def _zip(b: Builder, *tuples: Value, strict: Value = False) -> Struct:
+    columns = [_items(t, "zip") for t in tuples]
+    if strict and len({len(column) for column in columns}) > 1:
+        raise Refusal("zip(strict=True) got tuples of different lengths. Make them match.")
+    return Struct(tuple, tuple(Struct(tuple, row) for row in zip(*columns, strict=False)))
+
+
+def _enumerate(b: Builder, items: Value, start: Value = 0) -> Struct:
+    pairs = ((operate(b, operator.add, start, i), item) for i, item in enumerate(_items(items, "enumerate")))
+    return Struct(tuple, tuple(Struct(tuple, pair) for pair in pairs))
+
+
+def _reversed(b: Builder, items: Value, /) -> Struct:
+    if isinstance(items, Struct) and items.cls is range and constant_of(items.items[2]) == 1:
+        start, stop = (operate(b, operator.sub, bound, 1) for bound in items.items[:2])
+        return Struct(range, (stop, start, -1))
+    return Struct(tuple, _items(items, "reversed")[::-1])
+
+
+def _type(b: Builder, x: Value, /) -> type:
+    if kind := number_type(x):
+        return kind.python_type if kind.weak else kind.dtype.type
+    return x.cls if isinstance(x, Struct) else type(x)
+
+
+def _isinstance(b: Builder, x: Value, classes: Value, /) -> bool:
+    options = classes.items if is_tuple(classes) else (classes,)
+    if not all(isinstance(option, type) for option in options):
+        raise Refusal("isinstance needs a class or a tuple of classes. Name one, such as np.floating.")
+    return issubclass(_type(b, x), options)
+
+
+def _slice(b: Builder, *bounds: Value) -> slice:
+    known = [None if bound is None else _known_integer(bound, "a slice's bound") for bound in bounds]
+    if known[2:] == [0]:
+        raise Refusal("the step of a slice cannot be zero. Use another step.")
+    return slice(*known)
+
+
+def _type_info(info: Callable[[Any], Any], b: Builder, dtype: Value) -> Value:
+    try:
+        return info(dtype_named(dtype, f"np.{info.__name__}"))
+    except ValueError:
+        raise Refusal(
+            f"np.{info.__name__} does not describe this type. Pick finfo or iinfo to match."
+        ) from None
+
+
+def _where(b: Builder, condition: Value, x: Value, y: Value, /) -> Value:
+    common = promote(as_number(x, "np.where")[1], as_number(y, "np.where")[1]).dtype
+    return choose(b, truth(b, condition), convert(b, x, common), convert(b, y, common), "np.where")
+
+
+def _clip(b: Builder, a: Value, a_min: Value = None, a_max: Value = None, **named: Value) -> Value:
+    a, kind = _real(a, "np.clip")
+    bounds = named.pop("min", a_min), named.pop("max", a_max)
+    if named:
+        raise Refusal(f"np.clip has no argument '{next(iter(named))}' in kernels. Remove it.")
+    a = convert(b, a, kind.dtype)
+    for bound, ufunc, beyond, edge in zip(
+        bounds, (np.maximum, np.minimum), (operator.le, operator.ge), ("min", "max"), strict=True
+    ):
+        # As in NumPy, an integer bound beyond the type's range is no bound.
+        idle = type(bound) is int and kind.kind in "iu" and beyond(bound, getattr(np.iinfo(kind.dtype), edge))
+        if bound is not None and not idle:
+            a = ufuncs.apply(b, ufunc, a, bound, name="np.clip")
+    return a
+
+
+def _float_function(name: str, loop: ufuncs.Loop | np.ufunc, b: Builder, *xs: Value) -> Value:
+    """A function with the typing of `math`: a float keeps its type, and all else is a weak float."""
+    values, types = zip(*(_real(x, name) for x in xs), strict=True)
+    kind = intrinsics.math_type(*types)
+    found = ufuncs.loop_for(loop, "f", values) if isinstance(loop, np.ufunc) else loop
+    assert found is not None
+    is_test = isinstance(loop, np.ufunc) and loop.types[0].endswith("?")
+    result = ufuncs.run_loop(b, found, values, (*[kind.dtype] * len(xs), BOOL if is_test else kind.dtype))
+    return weakened(result) if kind.weak or is_test else result
+
+
+def _log(b: Builder, x: Value, base: Value = None, /) -> Value:
+    result = _float_function("math.log", np.log, b, x)
+    return result if base is None else operate(b, operator.truediv, result, _log(b, base))
+
+
+def _hypot(b: Builder, first: Value, /, *rest: Value) -> Value:
+    result = _float_function("math.hypot", np.fabs, b, first)
+    for x in rest:
+        result = _float_function("math.hypot", np.hypot, b, result, x)
+    return result
+
+
+def _ldexp(b: Builder, x: Value, i: Value, /) -> Value:
+    kind = intrinsics.math_type(_real(x, "math.ldexp")[1])
+    i, exponent = as_number(i, "math.ldexp")
+    if exponent.kind not in "biu":
+        raise Refusal(f"math.ldexp needs an integer exponent, and got {exponent}. Use int().")
+    i = convert(b, i, I32 if np.can_cast(exponent.dtype, I32) else I64)
+    return as_type(b, ufuncs.apply(b, np.ldexp, convert(b, x, kind.dtype), i), kind)
+
+
+def _frexp(b: Builder, x: Value, /) -> Struct:
+    kind = intrinsics.math_type(_real(x, "math.frexp")[1])
+    fraction, exponent = ufuncs.apply(b, np.frexp, convert(b, x, kind.dtype)).items
+    return Struct(tuple, (as_type(b, fraction, kind), as_type(b, exponent, WEAK_INT)))
+
+
+def _complex_exp(b: Builder, z: Value, /) -> Value:
+    kind = promote(as_number(z, "cmath.exp")[1], WEAK_COMPLEX)
+    return as_type(b, ufuncs.apply(b, np.exp, convert(b, z, kind.dtype)), kind)
+
+
+def _lookup(b: Builder, table: Value, index: Value, /) -> Value:
+    size = len(table.items)
+    assert size.bit_count() == 1
+    return item_at(b, table.items, b.op(Op.AND, index.node, size - 1))
+
+
+def _ufunc(ufunc: np.ufunc, b: Builder, *xs: Value) -> Value:
+    return ufuncs.apply(b, ufunc, *xs)
+
+
+def _with_arity(count: int, handler: Handler) -> Handler:
+    """Gives the handler a signature that a wrong call fails to bind to."""
+    fixed: list[Handler] = [
+        lambda b, x, /: handler(b, x),
+        lambda b, x, y, /: handler(b, x, y),
+        lambda b, x, y, z, /: handler(b, x, y, z),
+    ]
+    return fixed[count - 1]
+
+
+def _handlers() -> dict[Any, Handler]:
+    table: dict[Any, Handler] = {
+        range: _range,
+        min: partial(_extreme, "min", operator.lt),
+        max: partial(_extreme, "max", operator.gt),
+        pow: lambda b, base, exp: operate(b, operator.pow, base, exp),
+        round: _round,
+        sum: _sum,
+        any: lambda b, xs, /: weak(combined(b, Op.OR, [truth(b, x) for x in _items(xs, "any")])),
+        all: lambda b, xs, /: weak(combined(b, Op.AND, [truth(b, x) for x in _items(xs, "all")])),
+        len: lambda b, xs, /: len(_items(xs, "len")),
+        tuple: lambda b, xs, /: Struct(tuple, _items(xs, "tuple")),
+        zip: _zip,
+        enumerate: _enumerate,
+        reversed: _reversed,
+        slice: _slice,
+        type: _type,
+        isinstance: _isinstance,
+        np.where: _where,
+        np.clip: _clip,
+        np.round: _np_round,
+        np.around: _np_round,
+        np.real: lambda b, z: attribute_of(b, as_number(z, "np.real")[0], "real", getattr),
+        np.imag: lambda b, z: attribute_of(b, as_number(z, "np.imag")[0], "imag", getattr),
+        np.finfo: partial(_type_info, np.finfo),
+        np.iinfo: partial(_type_info, np.iinfo),
+        math.floor: partial(_to_integer, np.floor),
+        math.ceil: partial(_to_integer, np.ceil),
+        math.trunc: partial(_to_integer, np.trunc),
+        math.log: _log,
+        math.hypot: _hypot,
+        math.ldexp: _ldexp,
+        math.frexp: _frexp,
+        cmath.exp: _complex_exp,
+        intrinsics.fma: _with_arity(3, partial(_float_function, "g.fma", ufuncs.native(Op.FMA))),
+        formats.lookup: _lookup,
+    }
+    table |= {cls: partial(_python_cast, kind) for cls, kind in WEAK_TYPES.items()}
+    table |= {np.dtype(code).type: partial(_numpy_cast, dtype_named(code, "")) for code in "qQ"}
+    table |= {dtype.type: partial(_numpy_cast, dtype) for dtype in ELEMENT_TYPES}
+    table |= {dtype.type: partial(_complex, ScalarType(dtype)) for dtype in (C64, C128)}
+    table[complex] = partial(_complex, WEAK_COMPLEX)
+    table |= {u: _with_arity(u.nin, partial(_ufunc, u)) for u in ufuncs.SUPPORTED}
+    for function in OPERATORS:
+        unary = function in (operator.neg, operator.pos, operator.invert, operator.not_, abs)
+        table[function] = _with_arity(1 if unary else 2, lambda b, *xs, f=function: operate(b, f, *xs))
+    for function, source in catalog.MATH_FUNCTIONS.items():
+        is_ufunc = isinstance(source, np.ufunc)
+        loop = source if is_ufunc else ufuncs.inlined(source)
+        handler = partial(_float_function, name_of(function), loop)
+        table[function] = _with_arity(source.nin if is_ufunc else source.__code__.co_argcount, handler)
+    return table
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", None) or describe(function)
+    module = (
+        "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", None) or "builtins"
+    )
+    prefix = {"builtins": "", "numpy": "np.", "gompute_py": "g."}.get(module.partition(".")[0], f"{module}.")
+    return f"{prefix}{name}"
+
+
+# By id, because a kernel may call an object that cannot be hashed.
+BUILTINS = {id(function): Builtin(name_of(function), handler) for function, handler in _handlers().items()}

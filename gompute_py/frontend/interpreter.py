@@ -1,0 +1,277 @@
+"""Evaluates expressions and calls, inlining every function that a kernel reaches."""
+
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+from numba.core import interpreter as numba_interpreter
+from numba.core import ir
+
+from gompute_py.core.captures import Captures
+from gompute_py.core.dtypes import DType, kind_rank, short_name
+from gompute_py.core.errors import CompileError
+from gompute_py.core.params import field_names
+from gompute_py.core.spec import Spec
+from gompute_py.frontend import mathlib
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.bytecode import NO_COMPREHENSIONS
+from gompute_py.frontend.casts import convert
+from gompute_py.frontend.frames import Closure, Frame, Lessons, Walk
+from gompute_py.frontend.functions import BUILTINS, name_of
+from gompute_py.frontend.loops import cursor_over
+from gompute_py.frontend.objects import Builtin, attribute_of, item_of, lift
+from gompute_py.frontend.operators import operate
+from gompute_py.frontend.results import as_declared, cast_result, strengthened
+from gompute_py.frontend.values import Method, Refusal, Struct, Value, as_number, describe, is_tuple
+
+_MAX_DEPTH = 48
+_CONTAINERS = {"build_list": "a list", "build_set": "a set", "build_map": "a dict"}
+# Their Python functions are written for arrays or for I/O, and would fail far from the user's line.
+_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
+
+
+class Interpreter(Builder):
+    """One pass over a kernel."""
+
+    def __init__(self, captures: Captures, lessons: Lessons) -> None:
+        super().__init__()
+        self._captures = captures
+        self._lessons = lessons
+        self._frames: list[Frame] = []
+        self._active: list[Hashable] = []
+        self._calls: dict[Hashable, int] = {}
+
+    def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
+        if builtin := function if isinstance(function, Builtin) else BUILTINS.get(id(function)):
+            _bind(builtin.name, _signature(builtin.handler), (self, *args), keywords)
+            return builtin.handler(self, *args, **keywords)
+        if isinstance(function, Method):
+            return self.call(function.function, function.owner, *args, **keywords)
+        if isinstance(function, partial):
+            bound = {name: lift(self, value) for name, value in function.keywords.items()}
+            return self.call(function.func, *lift(self, function.args).items, *args, **bound | keywords)
+        if isinstance(function, Spec):
+            return self._call_spec(function, args, keywords)
+        if function is numba_interpreter.unpack_single_tuple:
+            return self.call(tuple, *args)
+        if isinstance(function, Closure) or _is_users(function):
+            return self.inline(function, args, keywords)
+        if isinstance(function, type) and issubclass(function, tuple) and field_names(function):
+            arguments = _bind(function.__name__, inspect.signature(function), args, keywords)
+            return Struct(function, tuple(lift(self, value) for value in arguments.values()))
+        if function is print:
+            raise Refusal(
+                "print is not available in kernels. To debug, run the function with spec.reference()."
+            )
+        if isinstance(function, type) and issubclass(function, BaseException):
+            return function  # so that the 'raise' after it is what gets refused
+        if not callable(function):
+            raise Refusal(f"{describe(function)} cannot be called. Check the name.")
+        raise Refusal(
+            f"{name_of(function)} is not available in kernels. The functions that are: docs/language.md."
+        )
+
+    def inline(
+        self,
+        callee: FunctionType | Closure,
+        args: tuple[Value, ...],
+        keywords: dict[str, Value],
+        finish: Callable[[Value], Value] = lambda value: value,
+    ) -> Value:
+        """Builds the callee's body here. `finish` gets each value that it returns."""
+        frame = Frame(callee, {}, self._next_place())
+        if frame.code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"):
+            raise Refusal(NO_COMPREHENSIONS)
+        frame.variables = self._arguments(callee, frame.code, args, keywords)
+        # A helper that takes functions may be entered again with others, which is no recursion.
+        key = callee, *(id(v) for v in frame.variables.values() if isinstance(v, Closure) or callable(v))
+        if key in self._active or len(self._active) > _MAX_DEPTH:
+            raise Refusal(f"{frame.code.co_name} calls itself, and kernels have no recursion. Use a loop.")
+        self._active.append(key)
+        self._frames.append(frame)
+        try:
+            return Walk(self, frame, self._evaluate, self._lessons, finish).run()
+        except Refusal as refusal:
+            if _in_library(frame):
+                raise Refusal(str(refusal)) from refusal
+            frame.line = refusal.line or frame.line
+            raise located(str(refusal), [(f.code, f.line) for f in self._frames]) from None
+        finally:
+            self._frames.pop()
+            self._active.pop()
+
+    def _next_place(self) -> tuple[Hashable, ...]:
+        place = self._frames[-1].place if self._frames else ()
+        self._calls[place] = self._calls.get(place, 0) + 1
+        return *place, "call", self._calls[place]
+
+    def _arguments(
+        self,
+        callee: FunctionType | Closure,
+        code: CodeType,
+        args: tuple[Value, ...],
+        keywords: dict[str, Value],
+    ) -> dict[str, Value]:
+        if len(args) == code.co_argcount and not (keywords or code.co_kwonlyargcount or _is_variadic(code)):
+            return dict(zip(code.co_varnames, args, strict=False))
+        if isinstance(callee, Closure):
+            cells = tuple(CellType() for _ in code.co_freevars)
+            callee = FunctionType(code, {}, argdefs=callee.defaults, closure=cells)
+        signature = inspect.signature(callee, follow_wrapped=False)
+        arguments = _bind(code.co_name, signature, args, keywords)
+        return {name: lift(self, value) for name, value in arguments.items()}
+
+    def _call_spec(self, spec: Spec, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
+        """A spec casts its arguments and its result, where a plain helper's annotations do nothing."""
+        declared = spec._declaration
+        arguments = _bind(spec.__name__, inspect.signature(spec._function), args, keywords)
+        inputs = [
+            self._element(spec, name, arguments[name], dtype) for name, dtype in declared.inputs.items()
+        ]
+        params = {
+            name: as_declared(self, lift(self, arguments[name]), kind)
+            for name, kind in declared.params.items()
+        }
+        result = self.inline(
+            spec._function, tuple(inputs), params, partial(cast_result, self, declared.returns)
+        )
+        return strengthened(self, result)
+
+    def _element(self, spec: Spec, name: str, value: Value, dtype: DType | None) -> Value:
+        value, kind = as_number(lift(self, value), f"'{name}' of {spec.__name__}")
+        if dtype is None:
+            return value
+        if not (kind_rank(kind.dtype) <= kind_rank(dtype) if kind.weak else np.can_cast(kind.dtype, dtype)):
+            wanted = short_name(dtype)
+            raise Refusal(
+                f"'{name}' of {spec.__name__} is {wanted}, and got {kind}. Cast it with g.{wanted}()."
+            )
+        return convert(self, value, dtype)
+
+    def _evaluate(self, frame: Frame, expression: Any) -> Value:
+        if isinstance(expression, ir.Var):
+            return frame.read(expression.name)
+        if isinstance(expression, ir.Const):
+            value = expression.value
+            return lift(self, tuple(value) if isinstance(value, frozenset) else value)
+        if isinstance(expression, ir.Global):
+            return self._global(frame, expression)
+        if isinstance(expression, ir.FreeVar):
+            return self._free_variable(frame, expression.name)
+
+        def read(variable: Any) -> Value:
+            return frame.read(variable.name)
+
+        match expression.op:
+            case "cast":
+                return read(expression.value)
+            case "binop" | "inplace_binop":
+                function = expression.fn if expression.op == "binop" else expression.immutable_fn
+                return operate(self, function, read(expression.lhs), read(expression.rhs))
+            case "unary":
+                return operate(self, expression.fn, read(expression.value))
+            case "call":
+                args = [read(arg) for arg in expression.args]
+                if expression.vararg:
+                    args += self.call(tuple, read(expression.vararg)).items
+                keywords = {name: read(value) for name, value in expression.kws}
+                if expression.varkwarg:
+                    raise Refusal("** arguments are not available in kernels. Name each one.")
+                return self.call(read(expression.func), *args, **keywords)
+            case "getattr":
+                return attribute_of(self, read(expression.value), expression.attr, self._captures.attribute)
+            case "getitem":
+                return item_of(self, read(expression.value), read(expression.index))
+            case "static_getitem":
+                return item_of(self, read(expression.value), expression.index)
+            case "pair_first" | "pair_second":
+                return read(expression.value).items[expression.op == "pair_second"]
+            case "build_tuple":
+                return Struct(tuple, tuple(read(item) for item in expression.items))
+            case "exhaust_iter":
+                return _unpacked(read(expression.value), expression.count)
+            case "getiter":
+                return cursor_over(self, read(expression.value))
+            case "make_function":
+                defaults = expression.defaults or ()
+                values = tuple(map(read, defaults)) if isinstance(defaults, tuple) else read(defaults).items
+                return Closure(expression.code, frame, values)
+        what = _CONTAINERS.get(expression.op, "this expression")
+        raise Refusal(f"{what} is not available in kernels. Use a tuple, or plain variables.")
+
+    def _global(self, frame: Frame, expression: Any) -> Value:
+        # numba also writes its own uses of bool, slice and so on as globals, which users cannot shadow.
+        if expression.value is not ir.UNDEFINED:
+            return expression.value
+        try:
+            return lift(self, self._captures.global_value(frame.function, expression.name))
+        except KeyError:
+            raise Refusal(
+                f"'{expression.name}' is not defined. Define it before the kernel's first use."
+            ) from None
+
+    def _free_variable(self, frame: Frame, name: str) -> Value:
+        while isinstance(frame.callee, Closure):
+            frame = frame.callee.outer
+            if name in frame.code.co_cellvars:
+                return frame.read(name)
+        try:
+            return lift(self, self._captures.closure_value(frame.function, name))
+        except ValueError:
+            raise Refusal(f"'{name}' has no value yet. Assign it before the kernel's first use.") from None
+
+
+def located(message: str, calls: list[tuple[CodeType, int]]) -> CompileError:
+    """The error for a fault at the last of `calls`, each a function's code and a line in it."""
+
+    def place(code: CodeType, line: int) -> str:
+        return f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
+
+    code, line = calls[-1]
+    source = linecache.getline(code.co_filename, line).strip()
+    callers = [f"Called from {place(*call)}." for call in calls[-2::-1][:3]]
+    return CompileError(
+        "\n".join([place(code, line), *([f"    {source}"] if source else []), message, *callers])
+    )
+
+
+def _in_library(frame: Frame) -> bool:
+    return (frame.function.__module__ or "").startswith(mathlib.__name__)
+
+
+def _is_users(function: object) -> bool:
+    if not isinstance(function, FunctionType):
+        return False
+    package = (function.__globals__.get("__name__") or "").partition(".")[0]
+    return package not in _FOREIGN_PACKAGES or not function.__code__.co_filename.startswith(_INSTALLED)
+
+
+_INSTALLED = (sys.base_prefix, sys.prefix, "<frozen")
+_signature = lru_cache(maxsize=None)(inspect.signature)
+
+
+def _is_variadic(code: CodeType) -> bool:
+    return bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
+
+
+def _bind(
+    name: str, signature: inspect.Signature, args: tuple[Value, ...], keywords: dict[str, Value]
+) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{name}(): {error}. Check the call.") from None
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _unpacked(value: Value, count: int) -> Value:
+    if not is_tuple(value) or len(value.items) != count:
+        raise Refusal(f"{describe(value)} cannot be unpacked into {count} variables. Match their number.")
+    return value

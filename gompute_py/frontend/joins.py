@@ -1,0 +1,126 @@
+"""What happens to variables where control flow meets: numbers promote, as they do in `+`.
+
+A shape is a value with each number that may differ between the paths replaced by its type.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias
+
+from gompute_py.core.dtypes import ScalarType, parts_of, promote
+from gompute_py.core.program import Block, Jump, Node, Op
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import convert
+from gompute_py.frontend.values import (
+    UNASSIGNED,
+    Argument,
+    Refusal,
+    Scalar,
+    Struct,
+    Unusable,
+    Value,
+    describe,
+    is_literal,
+    number_type,
+)
+
+Shape: TypeAlias = Value
+Variables: TypeAlias = dict[str, Value]
+
+RESULT = "$result"
+
+
+@dataclass
+class Arrival:
+    """A block with no exit yet, on its way to a meeting point."""
+
+    block: Block
+    variables: Variables
+    line: int
+
+
+def label(name: str) -> str:
+    return "the result" if name == RESULT else "the value" if name.startswith("$") else f"'{name}'"
+
+
+def _type_of(shape: Shape) -> ScalarType | None:
+    return shape if isinstance(shape, ScalarType) else number_type(shape)
+
+
+def same(a: Shape, b: Shape) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Struct) and isinstance(b, Struct):
+        return a.cls is b.cls and len(a.items) == len(b.items) and all(map(same, a.items, b.items))
+    if is_literal(a):
+        return type(a) is type(b) and a == b and (isinstance(a, int) or repr(a) == repr(b))  # -0.0 is not 0.0
+    return isinstance(a, Scalar | Argument | ScalarType) and bool(a == b)
+
+
+def join(a: Shape, b: Shape) -> Shape:
+    if same(a, b):
+        return a
+    for side in (a, b):
+        if isinstance(side, Unusable):
+            return Unusable(side.reason)
+    if (x := _type_of(a)) and (y := _type_of(b)):
+        return promote(x, y)
+    if isinstance(a, Struct) and isinstance(b, Struct) and a.cls is b.cls and len(a.items) == len(b.items):
+        items = tuple(map(join, a.items, b.items))
+        return next((item for item in items if isinstance(item, Unusable)), Struct(a.cls, items))
+    return Unusable(f"{{name}} is {describe(a)} on one path and {describe(b)} on another. Make them agree.")
+
+
+def varying(value: Value) -> Shape:
+    """The shape in which every number may differ."""
+    if isinstance(value, Struct):
+        return Struct(value.cls, tuple(map(varying, value.items)))
+    return _type_of(value) or value
+
+
+def receive(block: Block, shape: Shape) -> Value:
+    """A value of that shape, whose numbers are new parameters of `block`."""
+    if isinstance(shape, Struct):
+        return Struct(shape.cls, tuple(receive(block, item) for item in shape.items))
+    if not isinstance(shape, ScalarType):
+        return shape
+    part, count = parts_of(shape.dtype)
+    block.params += (Node(Op.MERGED, part) for _ in range(count))
+    return Scalar(shape, tuple(block.params[-count:]))
+
+
+def _sent(b: Builder, value: Value, shape: Shape) -> list[Node]:
+    if isinstance(shape, Struct):
+        items = value.items if isinstance(value, Struct) else [value] * len(shape.items)
+        return [node for item, part in zip(items, shape.items, strict=True) for node in _sent(b, item, part)]
+    if not isinstance(shape, ScalarType):
+        return []
+    return list(convert(b, 0 if isinstance(value, Unusable) else value, shape.dtype).parts)
+
+
+def send(b: Builder, arrival: Arrival, target: Block, shapes: dict[str, Shape]) -> None:
+    """Ends the arrival's block with a jump to `target`, whose parameters came from `shapes`."""
+    b.block = arrival.block
+    args: list[Node] = []
+    for name, shape in shapes.items():
+        try:
+            args += _sent(b, arrival.variables.get(name, UNASSIGNED), shape)
+        except Refusal as refusal:
+            where = f"{label(name)} becomes {describe(shape)} where paths meet"
+            raise Refusal(f"{where}, and {refusal}", arrival.line) from None
+    b.block.exit = Jump(target, tuple(args))
+
+
+def merge(b: Builder, arrivals: list[Arrival], names: Iterable[str]) -> Arrival:
+    """One arrival in place of several, which keeps the variables in `names`."""
+    if len(arrivals) == 1:
+        return arrivals[0]
+    shapes = {
+        name: reduce(join, (a.variables.get(name, UNASSIGNED) for a in arrivals)) for name in sorted(names)
+    }
+    block = Block()
+    variables = {name: receive(block, shape) for name, shape in shapes.items()}
+    for arrival in arrivals:
+        send(b, arrival, block, shapes)
+    return Arrival(block, variables, arrivals[-1].line)

@@ -1,0 +1,91 @@
+"""Loops: what `for` iterates over, and the variables that a loop carries round."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gompute_py.core.dtypes import I64, U64
+from gompute_py.core.program import Block, Fault, Node, Op
+from gompute_py.frontend import integers
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import convert
+from gompute_py.frontend.joins import Arrival, Shape, join, receive, same, send, varying
+from gompute_py.frontend.values import UNASSIGNED, Refusal, Struct, Unusable, Value, describe, is_tuple, weak
+
+
+@dataclass(frozen=True, eq=False)
+class RangeCursor:
+    """A loop counts up to `length`, so no start, stop or step can make its test overflow."""
+
+    start: Node
+    step: Node
+    length: Node
+
+    def item(self, b: Builder, position: Node) -> Value:
+        offset = b.op(Op.MUL, b.op(Op.BITCAST, position, to=I64), self.step)
+        return weak(b.op(Op.ADD, self.start, offset))
+
+    @property
+    def never_empty(self) -> bool:
+        return self.length.op is Op.CONSTANT and bool(self.length.value)
+
+
+@dataclass(frozen=True, eq=False)
+class TupleCursor:
+    """A loop over a tuple is unrolled, so each item keeps its own type."""
+
+    items: tuple[Value, ...]
+
+
+def cursor_over(b: Builder, value: Value) -> RangeCursor | TupleCursor:
+    if is_tuple(value):
+        return TupleCursor(value.items)
+    if not (isinstance(value, Struct) and value.cls is range):
+        raise Refusal(f"a kernel cannot loop over {describe(value)}. Loop over a range or a tuple.")
+    start, stop, step = (convert(b, bound, I64).node for bound in value.items)
+    b.fail_if(b.op(Op.EQ, step, 0), Fault.RANGE_STEP)
+    return RangeCursor(start, step, integers.range_length(b, start, stop, step))
+
+
+def first_position(b: Builder) -> Value:
+    return b.number(U64.type(0))
+
+
+class Loop:
+    """The header of one loop.
+
+    A carried variable's type is known only at the loop's end. `learned` holds what earlier passes
+    over the kernel found there, and the kernel is built again until no loop learns more.
+    """
+
+    def __init__(self, b: Builder, entry: Arrival, carried: Iterable[str], learned: dict[str, Shape]) -> None:
+        self._header = Block()
+        self._learned = learned
+        self._shapes: dict[str, Shape] = {}
+        variables = dict(entry.variables)
+        for name in sorted(carried):
+            first = entry.variables.get(name, UNASSIGNED)
+            if isinstance(first, Unusable):
+                self._shapes[name] = shape = learned.get(name)
+                variables[name] = Unusable(first.reason, receive(self._header, shape))
+            else:
+                self._shapes[name] = shape = join(varying(first), learned.get(name, varying(first)))
+                variables[name] = receive(self._header, shape)
+        send(b, entry, self._header, self._shapes)
+        self.start = Arrival(self._header, variables, entry.line)
+
+    @property
+    def carried(self) -> Iterable[str]:
+        return self._shapes.keys()
+
+    def close(self, b: Builder, end: Arrival) -> bool:
+        """Jumps back to the header, and says whether its types held."""
+        settled = True
+        for name, shape in self._shapes.items():
+            last = varying(end.variables.get(name, UNASSIGNED))
+            grown = last if shape is None else join(shape, last)
+            if not (isinstance(shape, Unusable) or same(grown, shape)):
+                self._learned[name] = grown
+                settled = False
+        if settled:
+            send(b, end, self._header, self._shapes)
+        return settled

@@ -1,0 +1,55 @@
+"""Facts about the two float formats. On a kernel's types these all fold to constants."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+# An f32 or an f64 scalar, and an integer scalar. NumPy's stubs cannot say that types are kept.
+Real: TypeAlias = Any
+Integer: TypeAlias = Any
+
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+def per_type(x: Real, single: _T, double: _U) -> _T | _U:
+    return single if x.itemsize == 4 else double
+
+
+def like(x: Real, value: Any) -> Real:
+    """`value` cast to the type of `x`."""
+    return type(x)(value)
+
+
+def fraction_bits(x: Real) -> int:
+    return per_type(x, 23, 52)
+
+
+def exponent_bias(x: Real) -> int:
+    return per_type(x, 127, 1023)
+
+
+def exponent_mask(x: Real) -> int:
+    return (2 * exponent_bias(x) + 1) << fraction_bits(x)
+
+
+def fraction_mask(x: Real) -> int:
+    return (1 << fraction_bits(x)) - 1
+
+
+def smallest_normal(x: Real) -> float:
+    return per_type(x, 2.0**-126, 2.0**-1022)
+
+
+def to_bits(x: Real) -> Integer:
+    """The bits of `x` as a signed integer of its width."""
+    return x.view(per_type(x, np.int32, np.int64))
+
+
+def from_bits(bits: Integer) -> Real:
+    return bits.view(per_type(bits, np.float32, np.float64))
+
+
+def lookup(table: tuple[Any, ...], index: Integer) -> Any:
+    """`table[index % len(table)]`, for a length that is a power of two. It needs no bounds check."""
+    return table[index % len(table)]

@@ -1,0 +1,163 @@
+"""Python's operators. With a strong operand each is NumPy's ufunc; on weak ones alone it is Python's."""
+
+import operator
+from collections.abc import Callable
+from enum import Flag
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gompute_py.core.dtypes import BOOL, I64, U64, WEAK_BOOL, WEAK_INT, fits
+from gompute_py.core.program import Node, Op
+from gompute_py.frontend import ufuncs
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import as_type, truth
+from gompute_py.frontend.comparisons import COMPARISONS
+from gompute_py.frontend.values import (
+    Refusal,
+    Struct,
+    Value,
+    as_number,
+    describe,
+    is_literal,
+    is_member,
+    is_static,
+    is_tuple,
+    number_type,
+    weak,
+    weakened,
+)
+
+_UFUNCS: dict[Callable[..., Any], tuple[np.ufunc, str]] = {
+    operator.add: (np.add, "+"),
+    operator.sub: (np.subtract, "-"),
+    operator.mul: (np.multiply, "*"),
+    operator.truediv: (np.true_divide, "/"),
+    operator.floordiv: (np.floor_divide, "//"),
+    operator.mod: (np.remainder, "%"),
+    operator.pow: (np.power, "**"),
+    operator.lshift: (np.left_shift, "<<"),
+    operator.rshift: (np.right_shift, ">>"),
+    operator.and_: (np.bitwise_and, "&"),
+    operator.or_: (np.bitwise_or, "|"),
+    operator.xor: (np.bitwise_xor, "^"),
+    operator.lt: (np.less, "<"),
+    operator.le: (np.less_equal, "<="),
+    operator.gt: (np.greater, ">"),
+    operator.ge: (np.greater_equal, ">="),
+    operator.eq: (np.equal, "=="),
+    operator.ne: (np.not_equal, "!="),
+    operator.neg: (np.negative, "unary -"),
+    operator.pos: (np.positive, "unary +"),
+    operator.invert: (np.invert, "~"),
+    abs: (np.absolute, "abs"),
+    divmod: (np.divmod, "divmod"),
+}
+_BITWISE = (operator.and_, operator.or_, operator.xor)
+# The low 64 bits of these results depend only on the low 64 bits of their operands.
+_MODULAR = (operator.add, operator.sub, operator.mul, *_BITWISE)
+_MAX_FOLDED_BITS = 4096
+
+OPERATORS = (*_UFUNCS, operator.not_, operator.is_, operator.is_not, operator.contains)
+
+
+def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value:
+    """The result of `function`, which is from the `operator` module, `abs` or `divmod`."""
+    if function is operator.not_:
+        return weak(b.negated(truth(b, *operands)))
+    if function in (operator.is_, operator.is_not):
+        return weak(b.op(Op.XOR, _identical(b, *operands), function is operator.is_not))
+    if function is operator.contains:
+        return _contains(b, *operands)
+    if function not in _UFUNCS:
+        raise Refusal(
+            f"the operator {function.__name__} is not available in kernels. Write out the arithmetic."
+        )
+    if (
+        any(number_type(x) is None for x in operands)
+        and (result := _on_objects(b, function, operands)) is not None
+    ):
+        return result
+
+    ufunc, name = _UFUNCS[function]
+    values, types = zip(*(as_number(x, name) for x in operands), strict=True)
+    if not all(t.weak for t in types):
+        return ufuncs.apply(b, ufunc, *values, name=name)
+    if all(map(is_literal, values)) and (folded := _folded(function, values)) is not None:
+        return folded
+    if not (function in _BITWISE and set(types) == {WEAK_BOOL}) and ufunc not in COMPARISONS:
+        values = tuple(
+            as_type(b, x, WEAK_INT) if t == WEAK_BOOL else x for x, t in zip(values, types, strict=True)
+        )
+    if function in _MODULAR and all(t.kind in "bi" for t in types):
+        values = tuple(
+            x - 2**64 if type(x) is int and fits(x, U64) and not fits(x, I64) else x for x in values
+        )
+    result = ufuncs.apply(b, ufunc, *values, name=name)
+    return (
+        Struct(tuple, tuple(map(weakened, result.items))) if isinstance(result, Struct) else weakened(result)
+    )
+
+
+def _folded(function: Callable[..., Any], values: tuple[Any, ...]) -> Value:
+    """Python's own result for literals, or None where Python has none or takes it from the host's libm."""
+    exact = all(isinstance(x, int) for x in values)
+    if function in (operator.pow, abs) and not exact:
+        return None
+    if function in (operator.pow, operator.lshift) and exact:
+        growth = values[1] * (values[0].bit_length() if function is operator.pow else 1)
+        if abs(growth) > _MAX_FOLDED_BITS:
+            return None
+    try:
+        if function is operator.pow and values[1] < 0:
+            return 1 / values[0] ** -values[1]
+        result = function(*(int(x) if function is operator.invert and exact else x for x in values))
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    return Struct(tuple, result) if isinstance(result, tuple) else result
+
+
+def _on_objects(b: Builder, function: Callable[..., Any], operands: tuple[Value, ...]) -> Value:
+    """The few operators that take tuples, enums and compile-time objects. None if this is not one."""
+    x, y = operands[0], operands[-1]
+    if function is operator.add and is_tuple(x) and is_tuple(y):
+        return Struct(tuple, x.items + y.items)
+    same_enum = is_member(x) and is_member(y) and x.cls is y.cls
+    if function in _BITWISE and same_enum and issubclass(x.cls, Flag):
+        return Struct(x.cls, (operate(b, function, x.items[0], y.items[0]),))
+    if function not in (operator.eq, operator.ne):
+        return None
+    if is_tuple(x) and is_tuple(y):
+        tests = [truth(b, operate(b, operator.eq, p, q)) for p, q in zip(x.items, y.items, strict=False)]
+        equal = combined(b, Op.AND, [b.constant(len(x.items) == len(y.items), BOOL), *tests])
+    elif x is None or y is None or any(is_member(v) and not issubclass(v.cls, int) for v in operands):
+        equal = _identical(b, x, y)
+    elif all(isinstance(v, str | type | np.dtype) for v in operands):
+        equal = b.constant(x == y, BOOL)
+    else:
+        return None
+    return weak(b.op(Op.XOR, equal, function is operator.ne))
+
+
+def _identical(b: Builder, x: Value, y: Value) -> Node:
+    if is_member(x) and is_member(y) and x.cls is y.cls:
+        return truth(b, operate(b, operator.eq, x.items[0], y.items[0]))
+    if number_type(x) == number_type(y) == WEAK_BOOL:
+        return truth(b, operate(b, operator.eq, x, y))
+    if any(is_member(v) or (is_static(v) and not is_literal(v)) for v in (x, y)):
+        return b.constant(x is y, BOOL)
+    raise Refusal(f"'is' cannot compare {describe(x)} and {describe(y)}. Use ==.")
+
+
+def _contains(b: Builder, container: Value, item: Value) -> Value:
+    if is_member(container) and issubclass(container.cls, Flag):
+        return operate(b, operator.eq, operate(b, operator.and_, container, item), item)
+    if not is_tuple(container):
+        raise Refusal(f"'in' needs a tuple, and got {describe(container)}. Compare with < and == instead.")
+    return weak(combined(b, Op.OR, [truth(b, operate(b, operator.eq, item, x)) for x in container.items]))
+
+
+def combined(b: Builder, op: Op, conditions: list[Node]) -> Node:
+    """`all` for AND, and `any` for OR."""
+    return reduce(lambda x, y: b.op(op, x, y), conditions, b.constant(op is Op.AND, BOOL))

@@ -1,0 +1,60 @@
+"""The casts that a spec's annotations ask for."""
+
+from gompute_py.core.dtypes import DType, ScalarType, kind_rank
+from gompute_py.core.params import ParamType, StructType
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import as_type, convert
+from gompute_py.frontend.values import Refusal, Struct, Value, as_number, describe, is_tuple
+
+
+def cast_result(b: Builder, declared: DType | tuple[DType | None, ...] | None, value: Value) -> Value:
+    """One value that a spec returns, checked and cast."""
+    if value is None:
+        raise Refusal("the kernel returns nothing on this path. End every path with 'return' and a number.")
+    if is_tuple(value) and declared is None:
+        declared = (None,) * max(len(value.items), 1)
+    if not isinstance(declared, tuple):
+        return _cast(b, value, declared)
+    if not is_tuple(value) or len(value.items) != len(declared):
+        raise Refusal(
+            f"the kernel must return a tuple of {len(declared)}, not {describe(value)}. Make them agree."
+        )
+    return Struct(
+        tuple, tuple(_cast(b, item, dtype) for item, dtype in zip(value.items, declared, strict=True))
+    )
+
+
+def _cast(b: Builder, value: Value, dtype: DType | None) -> Value:
+    value, _ = as_number(value, "'return'")
+    if dtype is not None:
+        return convert(b, value, dtype)
+    return value
+
+
+def strengthened(b: Builder, result: Value) -> Value:
+    """A spec's result as arrays would hold it: a weak number takes the widest type of its kind."""
+    if isinstance(result, Struct):
+        return Struct(tuple, tuple(strengthened(b, item) for item in result.items))
+    return convert(b, result, as_number(result, "'return'")[1].dtype)
+
+
+def as_declared(b: Builder, value: Value, declared: ParamType) -> Value:
+    """A parameter that one kernel passes to a spec inside it."""
+    if isinstance(declared, ScalarType):
+        value, kind = as_number(value, f"a parameter of type {declared}")
+        if kind_rank(kind.dtype) > kind_rank(declared.dtype):
+            raise Refusal(f"a parameter of type {declared} got {kind}. Cast it first.")
+        return as_type(b, value, declared)
+    if declared is None:
+        return value
+    if not (isinstance(value, Struct) and issubclass(value.cls, declared.cls)):
+        raise Refusal(
+            f"a parameter of type {declared.cls.__name__} got {describe(value)}. Pass on the caller's."
+        )
+    if not isinstance(declared, StructType):
+        return value
+    if len(value.items) != len(declared.items):
+        raise Refusal(f"a parameter with {len(declared.items)} items got {describe(value)}. Make them agree.")
+    return Struct(
+        value.cls, tuple(as_declared(b, x, t) for x, t in zip(value.items, declared.items, strict=True))
+    )

@@ -1,0 +1,182 @@
+"""NumPy's ufuncs on scalars. NumPy itself picks the types; this table says how to compute in them."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gompute_py.core.dtypes import BOOL, F16, F32, DType, ScalarType, element_type
+from gompute_py.core.program import Node, Op
+from gompute_py.frontend import integers
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import convert, join_complex, split_complex, truth
+from gompute_py.frontend.comparisons import COMPARISONS, compare
+from gompute_py.frontend.mathlib import basic, catalog, division
+from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, constant_of, strong
+
+# Takes the builder and operands of the loop's types, never f16.
+Loop: TypeAlias = Callable[..., Value]
+
+MAX_MULTIPLIED_POWER = 16
+
+
+def native(op: Op) -> Loop:
+    """One operation, on each part of a complex number."""
+
+    def loop(b: Builder, *xs: Scalar) -> Scalar:
+        return Scalar(xs[0].type, tuple(b.op(op, *ps) for ps in zip(*(x.parts for x in xs), strict=True)))
+
+    return loop
+
+
+def inlined(function: Callable[..., Any]) -> Loop:
+    """A function of the math library."""
+    return lambda b, *xs: b.call(function, *xs)
+
+
+def _on_nodes(function: Callable[..., Any]) -> Loop:
+    def loop(b: Builder, *xs: Scalar) -> Value:
+        result = function(b, *(x.node for x in xs))
+        return strong(result) if isinstance(result, Node) else Struct(tuple, tuple(map(strong, result)))
+
+    return loop
+
+
+def _on_parts(function: Callable[..., Any]) -> Loop:
+    """A library function that takes complex numbers as their parts, and may return one as a pair."""
+
+    def loop(b: Builder, *xs: Scalar) -> Value:
+        result = b.call(function, *(part for x in xs for part in split_complex(x).items))
+        return join_complex(*result.items) if isinstance(result, Struct) else result
+
+    return loop
+
+
+def _item(loop: Loop, index: int) -> Loop:
+    return lambda b, *xs: loop(b, *xs).items[index]
+
+
+def _same(b: Builder, x: Scalar) -> Scalar:
+    return x
+
+
+def _always(answer: bool) -> Loop:
+    return lambda b, x: strong(b.constant(answer, BOOL))
+
+
+_INT_DIVMOD, _FLOAT_DIVMOD = _on_nodes(integers.floored_divmod), inlined(division.floored_divmod)
+
+# For each ufunc, its loops by the kinds of type that they serve.
+LOOPS: dict[np.ufunc, dict[str, Loop]] = {
+    np.add: {"b": native(Op.OR), "iufc": native(Op.ADD)},
+    np.subtract: {"iufc": native(Op.SUB)},
+    np.multiply: {"b": native(Op.AND), "iuf": native(Op.MUL)},
+    np.true_divide: {"f": native(Op.DIV)},
+    np.divmod: {"iu": _INT_DIVMOD, "f": _FLOAT_DIVMOD},
+    np.floor_divide: {"iu": _item(_INT_DIVMOD, 0), "f": _item(_FLOAT_DIVMOD, 0)},
+    np.remainder: {"iu": _item(_INT_DIVMOD, 1), "f": _item(_FLOAT_DIVMOD, 1)},
+    np.fmod: {"iu": _item(_on_nodes(integers.truncated_divmod), 1)},
+    np.power: {"iu": inlined(basic.integer_power)},
+    np.square: {"iufc": lambda b, x: apply(b, np.multiply, x, x)},
+    np.reciprocal: {"fc": lambda b, x: apply(b, np.true_divide, 1, x)},
+    np.negative: {"iufc": native(Op.NEG)},
+    np.positive: {"iufc": _same},
+    np.conjugate: {"iuf": _same},
+    np.absolute: {"b": _same, "iu": _on_nodes(integers.absolute), "f": native(Op.ABS)},
+    np.fabs: {"f": native(Op.ABS)},
+    np.sign: {"iuf": inlined(basic.sign)},
+    np.signbit: {"f": inlined(basic.signbit)},
+    np.copysign: {"f": native(Op.COPYSIGN)},
+    np.bitwise_and: {"biu": native(Op.AND)},
+    np.bitwise_or: {"biu": native(Op.OR)},
+    np.bitwise_xor: {"biu": native(Op.XOR)},
+    np.invert: {"b": _on_nodes(Builder.negated), "iu": _on_nodes(integers.invert)},
+    np.left_shift: {"iu": _on_nodes(integers.left_shift)},
+    np.right_shift: {"iu": _on_nodes(integers.right_shift)},
+    np.bitwise_count: {"iu": _on_nodes(integers.bit_count)},
+    np.minimum: {"biu": inlined(min), "f": inlined(basic.minimum)},
+    np.maximum: {"biu": inlined(max), "f": inlined(basic.maximum)},
+    np.fmin: {"biu": inlined(min), "f": inlined(basic.fmin)},
+    np.fmax: {"biu": inlined(max), "f": inlined(basic.fmax)},
+    np.sqrt: {"f": native(Op.SQRT)},
+    np.floor: {"biu": _same, "f": native(Op.FLOOR)},
+    np.ceil: {"biu": _same, "f": native(Op.CEIL)},
+    np.trunc: {"biu": _same, "f": native(Op.TRUNC)},
+    np.rint: {"fc": native(Op.RINT)},
+    np.isnan: {"biu": _always(False)},
+    np.isinf: {"biu": _always(False)},
+    np.isfinite: {"biu": _always(True)},
+}
+for _ufunc, _function in catalog.REAL_UFUNCS.items():
+    LOOPS.setdefault(_ufunc, {})["f"] = inlined(_function)
+for _ufunc, _function in catalog.COMPLEX_UFUNCS.items():
+    LOOPS.setdefault(_ufunc, {})["c"] = _on_parts(_function)
+
+_LOGICAL: dict[np.ufunc, Op] = {np.logical_and: Op.AND, np.logical_or: Op.OR, np.logical_xor: Op.XOR}
+SUPPORTED = (*LOOPS, *COMPARISONS, *_LOGICAL, np.logical_not)
+
+
+@cache
+def _loop_types(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[DType, ...] | None:
+    adapt = not all(t.weak for t in types) and ufunc is not np.ldexp
+    given = [t.python_type if adapt and t.weak and t.kind != "b" else t.dtype for t in types]
+    try:
+        resolved = [element_type(d) for d in ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))]
+    except TypeError:
+        return None
+    supported = tuple(dtype for dtype in resolved if dtype is not None)
+    return supported if len(supported) == len(resolved) else None
+
+
+def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Value:
+    """The strongly typed result of `ufunc`. `name` is how the kernel spelled it."""
+    name = name or f"np.{ufunc.__name__}"
+    if ufunc in COMPARISONS:
+        return strong(compare(b, ufunc, *operands))
+    if ufunc in _LOGICAL:
+        return strong(b.op(_LOGICAL[ufunc], *(truth(b, x) for x in operands)))
+    if ufunc is np.logical_not:
+        return strong(b.negated(truth(b, *operands)))
+
+    values, types = zip(*(as_number(x, name) for x in operands), strict=True)
+    dtypes = _loop_types(ufunc, types)
+    loop = dtypes and loop_for(ufunc, dtypes[0].kind, values)
+    if not dtypes or not loop:
+        fix = (
+            "Use ^ for bools, or cast one to an integer"
+            if ufunc is np.subtract
+            else "Cast to a type that has it"
+        )
+        raise Refusal(f"{name} is not defined for {' and '.join(map(str, types))}. {fix}.")
+    return run_loop(b, loop, values, dtypes)
+
+
+def loop_for(ufunc: np.ufunc, kind: str, operands: tuple[Value, ...]) -> Loop | None:
+    if ufunc is np.power and (loop := _multiplied_power(kind, constant_of(operands[1]))):
+        return loop
+    return next((loop for kinds, loop in LOOPS[ufunc].items() if kind in kinds), None)
+
+
+def run_loop(b: Builder, loop: Loop, operands: tuple[Value, ...], dtypes: tuple[DType, ...]) -> Value:
+    """`dtypes` holds the inputs' types, then the outputs'. As in NumPy, f16 is computed in f32."""
+    args = [convert(b, x, dtype) for x, dtype in zip(operands, dtypes, strict=False)]
+    result = loop(b, *(convert(b, x, F32) if x.type.dtype == F16 else x for x in args))
+    outputs = dtypes[len(operands) :]
+    if isinstance(result, Struct):
+        return Struct(tuple, tuple(convert(b, x, d) for x, d in zip(result.items, outputs, strict=True)))
+    return convert(b, result, outputs[0])
+
+
+def _multiplied_power(kind: str, exponent: Any) -> Loop | None:
+    lowest = 0 if kind in "iu" else -MAX_MULTIPLIED_POWER
+    if isinstance(exponent, complex) or exponent not in range(lowest, MAX_MULTIPLIED_POWER + 1):
+        return None
+
+    def loop(b: Builder, x: Scalar, _: Scalar) -> Value:
+        product = x if exponent else convert(b, 1, x.type.dtype)
+        for _step in range(abs(int(exponent)) - 1):
+            product = apply(b, np.multiply, product, x)
+        return apply(b, np.true_divide, 1, product) if exponent < 0 else product
+
+    return loop

@@ -1,0 +1,144 @@
+"""What a variable can hold while a kernel is being compiled.
+
+A number is a `Scalar`, an `Argument`, or a plain Python number, which is a weak constant. Anything
+not listed here, such as a module or a function, is known at compile time and stands for itself.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+from gompute_py.core.dtypes import WEAK_TYPES, ScalarType
+from gompute_py.core.program import Node, Op
+
+Value: TypeAlias = Any
+
+
+class Refusal(Exception):
+    """The kernel does something unsupported. The interpreter adds the file and line."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A number in registers: one node, or two for a complex number."""
+
+    type: ScalarType
+    parts: tuple[Node, ...]
+
+    @property
+    def node(self) -> Node:
+        (node,) = self.parts
+        return node
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A Python number from the caller. It becomes a slot of each type that it meets."""
+
+    type: ScalarType
+    leaf: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Struct:
+    """A tuple, a named tuple, a dataclass, a range, or an enum member with its code as the one item."""
+
+    cls: type
+    items: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Method:
+    """A function or a handler with its first argument bound."""
+
+    function: Any
+    owner: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unusable:
+    """A variable that cannot be read. `reason` has `{name}` where the variable's name goes."""
+
+    reason: str
+    after_loop: Value = None  # its value once the enclosing loop has run to its end
+
+
+UNASSIGNED = Unusable(
+    "{name} may be unassigned here. Give it a value before the branch or the loop that sets it."
+)
+
+
+def strong(node: Node) -> Scalar:
+    return Scalar(ScalarType(node.dtype), (node,))
+
+
+def weak(node: Node) -> Value:
+    return weakened(strong(node))
+
+
+def weakened(scalar: Scalar) -> Value:
+    """A bool, i64, f64 or c128 as the Python number of its kind."""
+    kind = ScalarType(scalar.type.dtype, weak=True)
+    if all(part.op is Op.CONSTANT for part in scalar.parts):
+        return kind.python_type(*(part.value for part in scalar.parts))
+    return Scalar(kind, scalar.parts)
+
+
+def is_literal(value: Value) -> bool:
+    return type(value) in WEAK_TYPES
+
+
+def number_type(value: Value) -> ScalarType | None:
+    return value.type if isinstance(value, Scalar | Argument) else WEAK_TYPES.get(type(value))
+
+
+def as_number(value: Value, user: str) -> tuple[Value, ScalarType]:
+    """`value` with its type. `user` names the operation, for the refusal of anything but a number."""
+    if is_member(value) and issubclass(value.cls, int):
+        value = value.items[0]
+    if kind := number_type(value):
+        return value, kind
+    raise Refusal(f"{user} needs a number, and got {describe(value)}. Kernels compute with numbers only.")
+
+
+def constant_of(value: Value) -> Any:
+    """The Python value of a real number that is known at compile time, else None."""
+    if is_literal(value):
+        return value
+    if (
+        isinstance(value, Scalar)
+        and value.parts[0].op is Op.CONSTANT
+        and value.parts[0].dtype == value.type.dtype
+    ):
+        return value.node.value.item()
+    return None
+
+
+def is_tuple(value: Value) -> bool:
+    return isinstance(value, Struct) and issubclass(value.cls, tuple)
+
+
+def is_member(value: Value) -> bool:
+    return isinstance(value, Struct) and issubclass(value.cls, Enum)
+
+
+def is_static(value: Value) -> bool:
+    return not isinstance(value, Scalar | Argument | Struct)
+
+
+def describe(value: Value) -> str:
+    if kind := value if isinstance(value, ScalarType) else number_type(value):
+        return str(kind)
+    if isinstance(value, Struct) and value.cls is tuple:
+        return f"a tuple ({', '.join(describe(item) for item in value.items)})"
+    if isinstance(value, Struct):
+        return f"a {value.cls.__name__}"
+    if value is None:
+        return "None"
+    if isinstance(value, str):
+        return "a string"
+    return "a function" if callable(value) or hasattr(value, "code") else f"a {type(value).__name__}"

@@ -1,0 +1,1 @@
+"""The backend interface, and the host logic that backends share."""
