@@ -1,0 +1,73 @@
+"""Backends for the tests: the stand-ins by default, and real GPUs with --gpu."""
+
+import pytest
+from llvmlite import binding
+
+import gompute_py as g
+from gompute_cpu.driver import CpuDevice
+from tests import standins
+
+GPUS = pytest.StashKey[list]()
+# The feature that shows a processor can run each level.
+CPU_LEVELS = {"x86-64-v2": "sse4.2", "x86-64-v3": "avx2"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use real GPUs, not the stand-ins; fail if there is none")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        standins.install()
+        config.stash[GPUS] = ["cuda", "hip"]
+        return
+    config.stash[GPUS], reasons = [], []
+    for name in ("cuda", "hip"):
+        try:
+            g.Kernel(g.map(lambda x: x), name).close()
+            config.stash[GPUS].append(name)
+        except g.BackendUnavailableError as error:
+            reasons.append(str(error))
+    if not config.stash[GPUS]:
+        raise pytest.UsageError("--gpu found no GPU:\n" + "\n".join(reasons))
+
+
+def pytest_report_header(config):
+    kind = "real hardware" if config.getoption("--gpu") else "stand-ins"
+    return f"GPU backends: {', '.join(config.stash[GPUS])} ({kind})"
+
+
+def pytest_generate_tests(metafunc):
+    gpus = metafunc.config.stash[GPUS]
+    choices = {"gpu": gpus, "backend": ["cpu", *gpus], "any_target": ["cpu", *CPU_LEVELS, *gpus]}
+    for fixture, values in choices.items():
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, values, indirect=fixture == "any_target")
+
+
+@pytest.fixture
+def any_target(request, monkeypatch):
+    """A backend's name, like `backend`. The CPU also comes with its code built for older levels."""
+    if request.param not in CPU_LEVELS:
+        return request.param
+    if not binding.get_host_cpu_features().get(CPU_LEVELS[request.param]):
+        pytest.skip(f"this processor cannot run {request.param}")
+    monkeypatch.setattr(CpuDevice, "arch", request.param)
+    return "cpu"
+
+
+@pytest.fixture
+def drivers(request):
+    """The stand-ins by backend name, each in its default state."""
+    if request.config.getoption("--gpu"):
+        pytest.skip("this test inspects or disturbs a stand-in")
+    return standins.install()
+
+
+@pytest.fixture(autouse=True)
+def _clean_state(request, monkeypatch):
+    for variable in ("GOMPUTE_BACKENDS", "GOMPUTE_STRICT", "GOMPUTE_NUM_THREADS"):
+        monkeypatch.delenv(variable, raising=False)
+    if not request.config.getoption("--gpu"):
+        for standin in standins.install().values():
+            standin.reset()
