@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gompute_py.core.intrinsics import fma
+from gompute_py.frontend.mathlib.arithmetic import flip_sign
 from gompute_py.frontend.mathlib.formats import (
     Real,
     exponent_mask,
@@ -42,3 +43,13 @@ def floored_divmod(x: Real, y: Real) -> tuple[Real, Real]:
     whole = np.where(ratio - whole > 0.5, whole + 1, whole)
     quotient = np.where(y == 0, x / y, np.where(ratio == 0, np.copysign(0, x / y), whole))
     return quotient, np.where(rest == 0, np.copysign(0, y), np.where(crosses, rest + y, rest))
+
+
+def remainder(x: Real, y: Real) -> Real:
+    """IEEE 754's: the quotient is rounded to the nearest integer, and a tie to the even one."""
+    divisor = abs(y)
+    # Taking out pairs of divisors keeps the quotient's parity.
+    rest = fmod(abs(x), 2 * divisor)
+    once = rest - divisor
+    rest = np.where(2 * rest > divisor, np.where(2 * once >= divisor, once - divisor, once), rest)
+    return flip_sign(rest, to_bits(x))

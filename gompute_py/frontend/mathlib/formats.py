@@ -53,3 +53,8 @@ def from_bits(bits: Integer) -> Real:
 def lookup(table: tuple[Any, ...], index: Integer) -> Any:
     """`table[index % len(table)]`, for a length that is a power of two. It needs no bounds check."""
     return table[index % len(table)]
+
+
+def pick(x: Real, pair: tuple[Any, Any]) -> Any:
+    """The half of a constant in `tables` that serves the type of `x`."""
+    return per_type(x, pair[0], pair[1])
