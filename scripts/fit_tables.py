@@ -60,7 +60,7 @@ class Format:
     def split_coarsely(self, value: Number) -> list[Number]:
         """A head with room to spare, so that its product with any exponent is exact, and the rest."""
         grid = mpf(2) ** (self.max_exponent.bit_length() - self.precision)
-        head = mpmath.nint(value / grid) * grid
+        head = mpmath.floor(value / grid) * grid
         return [head, self.rounded(value - head)]
 
 

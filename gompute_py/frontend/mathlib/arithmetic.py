@@ -12,6 +12,7 @@ from gompute_py.frontend.mathlib.formats import (
     fraction_bits,
     from_bits,
     like,
+    per_type,
     pick,
     smallest_normal,
     to_bits,
@@ -19,13 +20,25 @@ from gompute_py.frontend.mathlib.formats import (
 
 Pair: TypeAlias = tuple[Real, Real]
 
+_LONG_POLYNOMIAL = 11
 
-def polynomial(x: Real, coefficients: tuple[Any, Any]) -> Real:
-    terms = pick(x, coefficients)
+
+def _horner(x: Real, terms: tuple[Real, ...]) -> Real:
     total = terms[-1]
     for term in terms[-2::-1]:
         total = fma(total, x, term)
     return total
+
+
+def polynomial(x: Real, coefficients: tuple[Any, Any]) -> Real:
+    terms = pick(x, coefficients)
+    if len(terms) < _LONG_POLYNOMIAL:
+        return _horner(x, terms)
+    # Two chains overlap in the processor. The first two terms decide the error, and stay in one.
+    square = x * x
+    return _horner(
+        x, (terms[0], terms[1], fma(_horner(square, terms[3::2]), x, _horner(square, terms[2::2])))
+    )
 
 
 def exact_sum(large: Real, small: Real) -> Pair:
@@ -42,6 +55,12 @@ def exact_product(x: Real, y: Real) -> Pair:
 def at_most(x: Real, limit: float) -> Real:
     """NaN stays NaN."""
     return np.where(x > limit, limit, x)
+
+
+def is_between(x: Real, low: float, high: float) -> Any:
+    """`low <= x < high` for positive bounds, in one comparison."""
+    first, unsigned = to_bits(like(x, low)), per_type(x, np.uint32, np.uint64)
+    return unsigned(to_bits(x) - first) < unsigned(to_bits(like(x, high)) - first)
 
 
 def clamped(x: Real, limit: float) -> Real:

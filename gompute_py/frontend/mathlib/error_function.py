@@ -11,6 +11,7 @@ from gompute_py.frontend.mathlib.arithmetic import (
     polynomial,
     power_of_two,
     scaled,
+    twice_bias,
 )
 from gompute_py.frontend.mathlib.exponential import unscaled_exp, unscaled_exp2
 from gompute_py.frontend.mathlib.formats import Real, exponent_bias, per_type
@@ -28,7 +29,7 @@ def erf(x: Real) -> Real:
 def erfc(x: Real) -> Real:
     size = at_most(abs(x), per_type(x, 10.125, 27.5))
     square, square_tail = exact_product(size, size)
-    bell, bits = unscaled_exp(-square, -square_tail)
+    bell, bits = unscaled_exp(-square, -square_tail, twice_bias(x))
     above = fma(bell, polynomial((size - 3) / (size + 3), tables.ERFC), bell)
     below, below_tail = exact_sum(2 * size, 1)
     inverse = 1 / below

@@ -42,9 +42,9 @@ def exp(x: Real) -> Real:
     return scaled(_exp_near_zero(fma(k, -pick(x, tables.LN2)[1], r)), bits)
 
 
-def unscaled_exp(head: Real, tail: Real) -> tuple[Real, Integer]:
-    """exp of a pair within `exp_limit`, as the arguments of `scaled`."""
-    bits, k, r = split_ln2(head, twice_bias(head))
+def unscaled_exp(head: Real, tail: Real, bias: int) -> tuple[Real, Integer]:
+    """exp of a pair, over 2**k, and bits that end in k + bias."""
+    bits, k, r = split_ln2(head, bias)
     return _exp_near_zero(r + fma(k, -pick(k, tables.LN2)[1], tail)), bits
 
 

@@ -46,7 +46,7 @@ def cosh(x: Real) -> Real:
 
 
 def tanh(x: Real) -> Real:
-    """With |x| = k ln(2) / 2 + r, s = 2**k and t = tanh(r), this is (s - 1 + (s + 1) t) / (s + 1 + (s - 1) t)."""
+    """(s - 1 + (s + 1) t) / (s + 1 + (s - 1) t), where |x| = k ln(2) / 2 + r, s = 2**k and t = tanh(r)."""
     size = at_most(abs(x), per_type(x, 10.0, 20.0))
     ln2_head, ln2_tail = pick(x, tables.LN2)
     shifted = fma(size, 2 * pick(x, tables.LOG2_E)[0], shifter(x) + exponent_bias(x))

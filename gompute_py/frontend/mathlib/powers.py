@@ -9,6 +9,7 @@ from gompute_py.frontend.mathlib.arithmetic import (
     clamped,
     exact_product,
     flip_sign,
+    is_between,
     normalised_bits,
     scaled,
     twice_bias,
@@ -31,12 +32,14 @@ from gompute_py.frontend.mathlib.logarithm import precise_log
 def power(x: Real, y: Real) -> Real:
     log_head, log_tail = precise_log(abs(x))
     head, tail = exact_product(y, log_head)
-    bounded = clamped(head, exp_limit(x))
-    value, bits = unscaled_exp(bounded, np.where(bounded == head, fma(y, log_tail, tail), 0))
-    result = scaled(value, bits)
-    # A constant y folds these tests. If it is 0.5, all of the above is then dead code.
-    if ~((x > 0) & (x < math.inf) & (abs(y) < math.inf)) | (y == 0.5):
-        result = _special_power(x, y, result)
+    value, bits = unscaled_exp(head, fma(y, log_tail, tail), 0)
+    result = from_bits(to_bits(value) + (bits << fraction_bits(x)))
+    # An argument that is not finite, or a zero x, leaves a NaN or an infinity in `head`.
+    # A constant y folds the tests on it. If it is 0.5, all of the above is then dead code.
+    if ~(abs(head) < per_type(x, 87.0, 708.0)) | (x < 0) | (y == 0.5):
+        beyond = np.where(head > 0, like(x, math.inf), 0)
+        magnitude = np.where(abs(head) < exp_limit(x), scaled(value, bits + twice_bias(x)), beyond)
+        result = _special_power(x, y, magnitude)
     return result
 
 
@@ -76,12 +79,12 @@ def cbrt(x: Real) -> Real:
     residual = fma(-square_tail, root, fma(-square, root, size))
     root = fma(residual, inverse * inverse * (1 / 3), root)
     root *= np.where(small, like(x, per_type(x, 2.0**-30, 2.0**-200)), 1)
-    return np.where((size > 0) & (size < math.inf), np.copysign(root, x), x)
+    return np.where((x == 0) | (size == math.inf), x, np.copysign(root, x))
 
 
 def hypot(x: Real, y: Real) -> Real:
     a, b = abs(x), abs(y)
-    large, small = np.where(a > b, a, b), np.where(a > b, b, a)
+    large, small = (a, b) if a > b else (b, a)
     edge, step = per_type(x, (2.0**50, 2.0**100), (2.0**450, 2.0**700))
     shrink, grow = large > edge, large < 1 / edge
     there = np.where(shrink, 1 / step, np.where(grow, step, like(x, 1)))
@@ -95,7 +98,7 @@ def frexp(x: Real) -> tuple[Real, Integer]:
     bits = normalised_bits(abs(x))
     fraction = np.copysign(from_bits((bits & fraction_mask(x)) | to_bits(like(x, 0.5))), x)
     exponent = (bits >> fraction_bits(x)) - (exponent_bias(x) - 1)
-    ordinary = (x != 0) & (abs(x) < math.inf)
+    ordinary = is_between(abs(x), per_type(x, 2.0**-149, 2.0**-1074), math.inf)
     return np.where(ordinary, fraction, x), np.where(ordinary, exponent, 0)
 
 

@@ -93,11 +93,12 @@ def acos(x: Real) -> Real:
 def _angle(rise: Real, run: Real, backward: Any) -> Real:
     """The angle of two sizes, not both zero or infinite, as eighths of a turn plus a small arctangent."""
     steep = rise > run
-    small, large = np.where(steep, run, rise), np.where(steep, rise, run)
-    diagonal = small > 0.5625 * large
-    scale = np.where(large > 1, like(rise, 0.5), 1)  # the sum must not overflow
-    above = np.where(diagonal, (small - large) * scale, small)
-    t = above / np.where(diagonal, fma(small, scale, large * scale), large)
+    small, large = (run, rise) if steep else (rise, run)
+    # Scaled, their sum cannot overflow, and the test keeps its bits among the subnormals.
+    scale = np.where(large > 1, like(rise, 0.5), 2.0**30)
+    a, b = small * scale, large * scale
+    diagonal = a > 0.5625 * b
+    t = np.where(diagonal, a - b, small) / np.where(diagonal, a + b, large)
     eighths = np.where(diagonal, 1, np.where(steep, like(t, 2), 0))
     eighths, t = np.where(backward, 4 - eighths, eighths), np.where(steep != backward, -t, t)
     head, tail, _ = pick(t, tables.HALF_PI)
