@@ -60,7 +60,7 @@ def contenders(case: Case, dtype: type) -> dict[str, Callable[[], object]]:
     for array, (low, high) in zip(inputs, case.ranges, strict=True):
         array[:] = rng.uniform(low, high, SIZE)
     tensors = [torch.from_numpy(array) for array in inputs]
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         OURS: partial(g.map(case.kernel), *inputs, out=out),
         "torch": partial(case.torch, *tensors, out=torch.from_numpy(out)),
     }

@@ -26,7 +26,7 @@ def anything(rng: np.random.Generator, dtype: Any, count: int) -> Array:
     size = np.dtype(dtype).itemsize
     bits = np.frombuffer(rng.bytes(count * size), f"u{size}")
     shifts = rng.integers(8, 8 * size, count) * (rng.random(count) < 0.1)
-    return np.asarray(bits >> shifts.astype(bits.dtype)).view(dtype)
+    return np.asarray((bits >> shifts.astype(bits.dtype)).view(dtype))
 
 
 def _signs(rng: np.random.Generator, count: int) -> Array:

@@ -1,6 +1,6 @@
 """The operations that LLVM would otherwise run one lane at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -23,13 +23,14 @@ from gompute_py.core.program import Interface, Node, Op
 # AVX-512's shuffle of two registers, by the element's kind and size.
 _PERMUTES = {("f", 4): "ps", ("f", 8): "pd", ("i", 4): "d", ("u", 4): "d", ("i", 8): "q", ("u", 8): "q"}
 _REGISTER_PAIR_BYTES = 128
+_MAX_BLENDED_ENTRIES = 16
 
 
 class VectorBody(Body):
     def __init__(self, module: ir.Module, interface: Interface, lanes: int, register_bits: int) -> None:
         super().__init__(module, interface, lanes)
         self._lanes = lanes
-        self._has_permute = register_bits == 512
+        self._register_bits = register_bits
 
     def compute(self, node: Node, args: Sequence[IRValue]) -> IRValue:
         dtype = node.dtype
@@ -48,9 +49,13 @@ class VectorBody(Body):
     def lookup(self, table: Array, index: IRValue, index_type: DType) -> IRValue:
         if not isinstance(index.type, ir.VectorType):
             return super().lookup(table, index, index_type)
-        permutable = self._has_permute and (table.dtype.kind, table.itemsize) in _PERMUTES
-        if permutable and table.nbytes <= _REGISTER_PAIR_BYTES and self._lanes * table.itemsize >= 64:
-            return self._permute(table, self.convert(index, index_type, np.dtype(f"u{table.itemsize}")))
+        bits = self._register_bits
+        if (table.dtype.kind, table.itemsize) in _PERMUTES and self._lanes * table.itemsize * 8 >= bits:
+            narrow = np.dtype(f"u{table.itemsize}")
+            if bits == 512 and table.nbytes <= _REGISTER_PAIR_BYTES:
+                return self._by_register(self._permute, table, self.convert(index, index_type, narrow))
+            if bits == 256 and table.itemsize == 4 and len(table) <= _MAX_BLENDED_ENTRIES:
+                return self._by_register(self._blend, table, self.convert(index, index_type, narrow))
 
         b, lanes = self.b, self._lanes
         offsets = b.mul(self.convert(index, index_type, I64), splat(b, INT64(table.itemsize), lanes))
@@ -63,19 +68,38 @@ class VectorBody(Body):
             name, pointers, INT32(table.itemsize), every, ir.Constant(kind, None), result=kind
         ).value
 
-    def _permute(self, table: Array, index: IRValue) -> IRValue:
-        """A table that fits two registers is read with one shuffle, where a gather takes a load a lane."""
-        b, count = self.b, 64 // table.itemsize
-        kind = ir.VectorType(memory_type(table.dtype), count)
-        low, high = (ir.Constant(kind, half.tolist()) for half in np.resize(table, (2, count)))
-        name = f"llvm.x86.avx512.vpermi2var.{_PERMUTES[table.dtype.kind, table.itemsize]}.512"
+    def _by_register(
+        self, read: Callable[[Array, IRValue], IRValue], table: Array, index: IRValue
+    ) -> IRValue:
+        b, count = self.b, self._register_bits // (8 * table.itemsize)
         pieces = [
-            self.code.call(
-                name, low, shuffle(b, index, index, range(start, start + count)), high, result=kind
-            ).value
+            read(table, shuffle(b, index, index, range(start, start + count)))
             for start in range(0, self._lanes, count)
         ]
         while len(pieces) > 1:
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [shuffle(b, x, y, range(2 * x.type.count)) for x, y in pairs]
         return pieces[0]
+
+    def _permute(self, table: Array, index: IRValue) -> IRValue:
+        """A table that fits two registers is read with one shuffle, where a gather takes a load a lane."""
+        kind = ir.VectorType(memory_type(table.dtype), index.type.count)
+        low, high = (ir.Constant(kind, half.tolist()) for half in np.resize(table, (2, kind.count)))
+        name = f"llvm.x86.avx512.vpermi2var.{_PERMUTES[table.dtype.kind, table.itemsize]}.512"
+        return self.code.call(name, low, index, high, result=kind).value
+
+    def _blend(self, table: Array, index: IRValue) -> IRValue:
+        """AVX's shuffle picks among four entries. The index's higher bits then pick among the shuffles."""
+        b, words, floats = self.b, index.type, ir.VectorType(memory_type(F32), index.type.count)
+        choices = []
+        for four in np.resize(table, (max(4, 1 << (len(table) - 1).bit_length()) // 4, 4)).view(np.int32):
+            entries = b.bitcast(ir.Constant(words, four.tolist() * 2), floats)
+            choices.append(
+                self.code.call("llvm.x86.avx.vpermilvar.ps.256", entries, index, result=floats).value
+            )
+        bit = 2
+        while len(choices) > 1:
+            is_set = b.icmp_signed("<", b.shl(index, ir.Constant(words, 31 - bit)), ir.Constant(words, 0))
+            choices = [b.select(is_set, y, x) for x, y in zip(choices[::2], choices[1::2], strict=True)]
+            bit += 1
+        return b.bitcast(choices[0], ir.VectorType(memory_type(table.dtype), words.count))

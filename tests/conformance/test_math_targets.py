@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gompute_py as g
-from scripts.math_cases import BY_NAME, CASES
+from scripts.math_cases import BY_NAME, CASES, anything
 from tests.conformance.test_math_special_values import nans, special_values
 from tests.standins.tools import ptxas
 from tests.support import assert_same_bits, run
@@ -90,3 +90,20 @@ def test_ptxas_needs_no_local_memory(version, arch, group, dtype, tmp_path):
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     sizes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report)
     assert set(sizes) == {"0"}, report
+
+
+@pytest.mark.parametrize("dtype", [g.f32, g.u32, g.f64])
+def test_tables_of_every_size_are_read_correctly(any_target, dtype):
+    """The CPU reads a table by one shuffle, by several, or by a gather, as its size allows."""
+    rng = np.random.default_rng(0)
+    tables = tuple(tuple(anything(rng, dtype, size)) for size in (2, 4, 5, 8, 9, 16, 17, 32, 33))
+
+    def read(i):
+        results = ()
+        for table in tables:
+            results += (table[i % len(table)],)
+        return results
+
+    i = rng.integers(0, 1000, 500, dtype=g.i32)
+    for got, table in zip(run(any_target, read, i), tables, strict=True):
+        assert_same_bits(got, np.array(table)[i % len(table)], i, what=f"{len(table)} entries")

@@ -36,9 +36,8 @@ def polynomial(x: Real, coefficients: tuple[Any, Any]) -> Real:
         return _horner(x, terms)
     # Two chains overlap in the processor. The first two terms decide the error, and stay in one.
     square = x * x
-    return _horner(
-        x, (terms[0], terms[1], fma(_horner(square, terms[3::2]), x, _horner(square, terms[2::2])))
-    )
+    rest = fma(_horner(square, terms[3::2]), x, _horner(square, terms[2::2]))
+    return _horner(x, (terms[0], terms[1], rest))
 
 
 def exact_sum(large: Real, small: Real) -> Pair:

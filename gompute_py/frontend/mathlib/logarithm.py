@@ -54,7 +54,7 @@ def _log_near_one(f: Real, extra: Real) -> Real:
     """log(1 + f) + extra."""
     if f.itemsize == 4:
         return f + fma(f * f, polynomial(f, tables.LOG), extra)
-    # In f64 that polynomial would take 21 terms. The series of 2 atanh(s) takes 7.
+    # In f64 that polynomial is too long. The one for 2 atanh(s) is short enough to pay for a division.
     s = f / (2 + f)
     z, half = s * s, 0.5 * f
     return f + fma(-half, f, fma(s, fma(half, f, z * polynomial(z, tables.LOG)), extra))
