@@ -53,7 +53,9 @@ def tanh(x: Real) -> Real:
     k, s = shifted - (shifter(x) + exponent_bias(x)), power_of_two(to_bits(shifted))
     r = fma(k, -0.5 * ln2_head, size)
     z = r * r
-    t = r + fma(r * z, polynomial(z, tables.TANH), k * (-0.5 * ln2_tail))
+    cube, series = r * z, polynomial(z, tables.TANH)
+    # ln 2 happens to lie so close to an f32 that its tail is not worth two operations there.
+    t = fma(cube, series, r) if x.itemsize == 4 else r + fma(cube, series, k * (-0.5 * ln2_tail))
     # The quotient has three roundings, so it supplies only the distance from a rough, exact guess.
     guess = at_most(0.25 * k, 1)
     below, above = 1 - guess, 1 + guess
