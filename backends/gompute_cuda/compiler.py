@@ -5,6 +5,7 @@ from functools import partial
 from gompute_py.codegen.emit import INT32, Code, Word
 from gompute_py.codegen.gpu_entry import Dialect, add_gpu_entry
 from gompute_py.codegen.machine import Machine, symbol_for
+from gompute_py.codegen.workarounds import with_guarded_ptx_shifts
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Program
 from gompute_py.core.targets import PTX_VERSIONS
@@ -21,6 +22,6 @@ def build(program: Program, arch: str) -> Artifact:
     machine = Machine("nvptx64-nvidia-cuda", arch, f"+ptx{PTX_VERSIONS[arch]}")
     module, symbol = machine.new_module(), symbol_for(program.name)
     add_gpu_entry(module, program, symbol, Dialect("ptx_kernel", _geometry))
-    text = machine.optimise(module, program.name)
+    text = with_guarded_ptx_shifts(machine.optimise(module, program.name))
     ptx = machine.assembly(text).encode()
     return Artifact(arch, ptx, text, symbol, program.interface, partial(bytes.decode, ptx))

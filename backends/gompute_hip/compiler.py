@@ -5,6 +5,7 @@ from functools import partial
 
 from llvmlite import ir
 
+from gompute_hip import emitter
 from gompute_hip.linker import link
 from gompute_py.codegen.emit import INT8, INT16, INT32, Code, Word
 from gompute_py.codegen.gpu_entry import GLOBAL_MEMORY, Dialect, add_gpu_entry
@@ -46,5 +47,5 @@ def build(program: Program, arch: str) -> Artifact:
     )
     add_gpu_entry(module, program, symbol, Dialect("amdgpu_kernel", _geometry))
     text = machine.optimise(module, program.name)
-    image = link(machine.object_code(_with_own_ir(text)))
-    return Artifact(arch, image, text, symbol, program.interface, partial(machine.assembly, text))
+    image = link(emitter.object_code(machine, _with_own_ir(text)))
+    return Artifact(arch, image, text, symbol, program.interface, partial(emitter.assembly, machine, text))

@@ -133,6 +133,9 @@ class Variable:
     def set(self, value: Operand) -> None:
         self._slot.store(value)
 
+    def clear(self) -> None:
+        self.set(self._slot.code.word(ir.Constant(self._type, None)))
+
 
 class Loop:
     def __init__(self, code: "Code") -> None:
@@ -235,6 +238,20 @@ class Code:
             loop.leave_if(index >= stop)
             yield index
             index.value.add_incoming((index + step).value, self.b.block)
+
+    def repeated(
+        self, count: int, step: Callable[[list[IRValue]], list[IRValue]], values: list[IRValue]
+    ) -> list[IRValue]:
+        """`values` after `count` rounds of `step`, as a loop."""
+        before = self.b.block
+        with self.counted_loop(0, count) as index:
+            with self.b.goto_block(index.value.parent):
+                self.b.position_after(index.value)
+                carried = [self.b.phi(value.type) for value in values]
+            for phi, first, following in zip(carried, values, step(carried), strict=True):
+                phi.add_incoming(first, before)
+                phi.add_incoming(following, self.b.block)
+        return carried
 
 
 def splat(b: ir.IRBuilder, value: IRValue, lanes: int) -> IRValue:

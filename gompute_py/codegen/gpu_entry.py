@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from gompute_py.codegen.emit import INT32, INT64, VOID, Code, IRValue, Word, memory_type
+from gompute_py.codegen.emit import INT32, INT64, VOID, Code, IRValue, Word, memory_type, shuffle
 from gompute_py.codegen.operations import block_type
 from gompute_py.codegen.scalar_body import scalar_body
 from gompute_py.core.dtypes import parts_of
@@ -18,6 +18,7 @@ from gompute_py.core.layout import GPU_ARGUMENT_BYTES, axis_words, gpu_lanes, gp
 from gompute_py.core.program import Interface, Program
 
 GLOBAL_MEMORY = 1  # both vendors' number for the address space
+_MAX_UNROLLED_OPERATIONS = 600  # more copies of a heavy body only cost registers and compile time
 
 
 @dataclass(frozen=True)
@@ -117,13 +118,22 @@ def _map_elements(
     outputs = range(len(inputs), len(widths))
     vectors = [addresses[k].load(types[k], aligns[k]).value for k in inputs]
     vectors += [ir.Constant(types[k], None) for k in outputs]
-    for lane in range(count):
-        places = [
-            [(k, INT32(lane * widths[k] + part)) for k in side for part in range(widths[k])]
-            for side in (inputs, outputs)
-        ]
-        result = body([b.extract_element(vectors[k], place) for k, place in places[0]]).value
-        for field, (k, place) in enumerate(places[1]):
-            vectors[k] = b.insert_element(vectors[k], b.extract_value(result, field), place)
+
+    def one_lane(vectors: list[IRValue]) -> list[IRValue]:
+        """Maps the first element, and rotates the next to the front. An index that varied would spill."""
+        vectors = list(vectors)
+        parts = [b.extract_element(vectors[k], INT32(part)) for k in inputs for part in range(widths[k])]
+        result = body(parts).value
+        places = [(k, part) for k in outputs for part in range(widths[k])]
+        for field, (k, part) in enumerate(places):
+            vectors[k] = b.insert_element(vectors[k], b.extract_value(result, field), INT32(part))
+        orders = ([*range(width, count * width), *range(width)] for width in widths)
+        return [shuffle(b, vector, vector, order) for vector, order in zip(vectors, orders, strict=True)]
+
+    if count == 1 or count * interface.operations <= _MAX_UNROLLED_OPERATIONS:
+        for _ in range(count):
+            vectors = one_lane(vectors)
+    else:
+        vectors = code.repeated(count, one_lane, vectors)
     for k in outputs:
         addresses[k].store(code.word(vectors[k]), aligns[k])

@@ -1,6 +1,5 @@
 """The check between LLVM's optimiser and its code generator."""
 
-import itertools
 import re
 
 from llvmlite import binding
@@ -20,25 +19,6 @@ _SAFE_INTRINSIC = re.compile(
     re.VERBOSE,
 )
 _INEXACT_INSTRUCTION = re.compile(r"= frem ")
-_FLOAT_SELECT = re.compile(
-    r"^  (%\S+) = select ((?:i1|<\d+ x i1>)) (%\S+), (?=(?:<\d+ x )?(?:float|double))", re.M
-)
-
-
-def with_exact_selects(text: str) -> str:
-    """Hides each float select's comparison from the code generator.
-
-    Off x86 it turns `x if x < 0 else 0` into the hardware's min, which gives -0 for -0, and on AMD
-    may give NaN for a signalling NaN. llvmlite can change optimised IR only as text.
-    """
-    numbers = itertools.count()
-
-    def hidden(match: re.Match[str]) -> str:
-        result, kind, condition = match.groups()
-        name = f"%exact.{next(numbers)}"
-        return f"  {name} = freeze {kind} {condition}\n  {result} = select {kind} {name}, "
-
-    return _FLOAT_SELECT.sub(hidden, text)
 
 
 def check_module(module: binding.ModuleRef, text: str, kernel: str) -> None:

@@ -6,7 +6,8 @@ from functools import cache
 
 from llvmlite import binding, ir
 
-from gompute_py.codegen.guard import check_module, with_exact_selects
+from gompute_py.codegen.guard import check_module
+from gompute_py.codegen.workarounds import with_exact_selects
 from gompute_py.core.locks import COMPILE_LOCK
 
 
