@@ -5,6 +5,7 @@ The names in `__all__` are the public API. The subpackages are internal.
 
 import numpy as _np
 
+from gompute_py.api.checking import check
 from gompute_py.api.kernels import AutoKernel, Kernel
 from gompute_py.api.specs import map
 from gompute_py.core.errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "bool_",
     "c64",
     "c128",
+    "check",
     "f16",
     "f32",
     "f64",

@@ -3,7 +3,8 @@
 from functools import partial
 
 from gompute_cpu.host import native_machine
-from gompute_py.codegen.cpu_entry import add_cpu_entry
+from gompute_py.codegen.cpu_entry import add_cpu_entry, choose_lanes
+from gompute_py.codegen.divergence import Divergence
 from gompute_py.codegen.machine import Machine, symbol_for
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Program
@@ -20,6 +21,12 @@ def _machine(arch: str) -> tuple[Machine, int]:
         ]
     features = native.features.split(",")
     return native, 512 if "+avx512bw" in features else 256 if "+avx" in features else 128
+
+
+def vector_shape(program: Program, arch: str) -> tuple[int, int]:
+    """How many elements the loop takes at a step, and the bits in each register."""
+    register_bits = _machine(arch)[1]
+    return choose_lanes(program, Divergence(program), register_bits), register_bits
 
 
 def build(program: Program, arch: str) -> Artifact:

@@ -7,6 +7,7 @@ from typing import Any
 from gompute_cpu import loader, native, resources
 from gompute_cpu.host import native_machine
 from gompute_cpu.patterns import Patterns
+from gompute_cpu.pool import CHUNK_MULTIPLE
 from gompute_cpu.records import KERNEL, TASK
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Interface
@@ -14,7 +15,7 @@ from gompute_py.runtime.backend import Device, Loaded, no_shortcut
 from gompute_py.runtime.job import Job, address_of, layout_of
 
 # Work is counted in bytes that pass through a vector unit or the cache, some 150 a nanosecond.
-_WORK_PER_THREAD = 2 << 20  # less is over before a sleeping worker has woken
+_WORK_PER_GRAIN = 256 << 10  # less is over before a spinning worker has joined in
 _WORK_UNDER_GIL = 64 << 10  # less is over sooner than a contended GIL comes back
 _MAX_PATTERNS = 64
 
@@ -25,8 +26,8 @@ def work_per_element(interface: Interface) -> int:
 
 
 def thread_grain(interface: Interface) -> int:
-    """The fewest elements that are worth a thread."""
-    return max(64, _WORK_PER_THREAD // work_per_element(interface))
+    """The fewest elements that are worth a worker that is awake."""
+    return max(CHUNK_MULTIPLE // 2, _WORK_PER_GRAIN // work_per_element(interface))
 
 
 class CpuDevice(Device):
@@ -57,6 +58,8 @@ class _CpuKernel(Loaded):
         patterns.keep(library)
         record = KERNEL.pack(
             entry=library[artifact._symbol],
+            first_output=len(interface.inputs),
+            output_size=interface.outputs[0].itemsize,
             threads=threads,
             grain=thread_grain(interface),
             keep_gil=0 if interface.has_loops else _WORK_UNDER_GIL // work_per_element(interface),

@@ -14,15 +14,18 @@ from llvmlite import ir
 
 from gompute_cpu.records import KERNEL, TASK, Record, View
 from gompute_py.codegen.emit import INT32, INT64, VOID, Code, Operand, Word
+from gompute_py.core.layout import LINE
 from gompute_py.core.settings import MAX_THREADS
 
 # Padded to two cache lines each, so that no two threads write to one. Seat 0 is the caller's.
-POOL = Record("owned", "open", "inside", "task", "shares", "chunk", "started", "full", size=128)
+POOL = Record("owned", "open", "inside", "task", "shares", "chunk", "started", "full", "missed", size=128)
 SEAT = Record("next", "end", "ticket", "parked", "lock", "pool", "index", size=128)
 STATE_BYTES = POOL.size + MAX_THREADS * SEAT.size
 
 _SPINS = 2048  # tens of microseconds: long enough to catch the next call of a loop, and then it sleeps
 _CHUNKS_PER_SHARE = 64
+GRAINS_TO_WAKE = 8
+_MISSED_GRAINS_TO_WAKE = 128
 CHUNK_MULTIPLE = 256  # elements, which is whole vectors and whole cache lines for every dtype
 _DEFAULT_MXCSR = 0x1F80
 
@@ -87,6 +90,7 @@ class PoolBuilder:
     def _build_run_range(self) -> Code:
         code = self._function("run_range", 3, "internal", "noinline")
         task, begin, end = TASK.at(code.args[0]), *code.args[1:]
+        begin = (begin < 0).pick(0, begin)
         arguments = task["data"], task["layout"], task["params"], task.field("error"), task["stream"]
         with self._ieee_mode(code):
             code.call_address(KERNEL.at(task["kernel"])["entry"], begin, end, *arguments, result=VOID)
@@ -156,11 +160,14 @@ class PoolBuilder:
     def _build_share(self) -> Code:
         code = self._function("share", 3, "internal", "noinline")
         pool, task, shares = POOL.at(code.args[0]), TASK.at(code.args[1]), code.args[2]
-        count, grain = task["count"], KERNEL.at(task["kernel"])["grain"]
+        kernel, count = KERNEL.at(task["kernel"]), task["count"]
+        grain = kernel["grain"]
         fraction = count // (shares * _CHUNKS_PER_SHARE)
         chunk = _rounded_up((fraction > grain // 2).pick(fraction, grain // 2))
 
-        done = code.variable(0)
+        # Counting from before the start puts every boundary on a cache line of the first output.
+        output = task["data"].at(kernel["first_output"]).load()
+        done = code.variable(code.word(0) - output % LINE // kernel["output_size"])
         with code.loop() as loop:
             loop.leave_if(pool.field("owned").atomic("xchg", 1).equals(0))
             end = (done.get() + chunk).min(count)
@@ -185,6 +192,17 @@ class PoolBuilder:
         code.give()
         return code
 
+    def _threads_for(self, code: Code, pool: View, grains: Word) -> Word:
+        """Waking a worker pays for several grains. Less is shared if one is awake, or such calls recur."""
+        threads = code.variable(grains // GRAINS_TO_WAKE)
+        with code.when((grains > 1) & (grains < 2 * GRAINS_TO_WAKE)):
+            awake = (pool["started"] > 1) & _seat(pool, 1).field("parked").atomic_load().equals(0)
+            missed = pool["missed"] + grains
+            share = awake | (missed >= _MISSED_GRAINS_TO_WAKE)
+            pool["missed"] = share.pick(0, missed)
+            threads.set(share.pick(2, 1))
+        return threads.get()
+
     def _build_run_task(self, share: Code) -> Code:
         code = self._function("run_task", 2, "noinline")
         pool, task = POOL.at(code.args[0]), TASK.at(code.args[1])
@@ -193,7 +211,7 @@ class PoolBuilder:
             code.call(self._run_range, task.address, 0, count)
             code.give()
 
-        wanted = (count // kernel["grain"]).min(kernel["threads"])
+        wanted = self._threads_for(code, pool, count // kernel["grain"]).min(kernel["threads"])
         with code.when((wanted > 1) & (wanted > pool["started"]) & pool["full"].equals(0)):
             code.call(self._start_workers, pool.address, wanted)
         shares = wanted.min(pool["started"])

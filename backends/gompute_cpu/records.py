@@ -35,9 +35,9 @@ class View:
         self.field(name).store(self.address.code.word(value).address())
 
 
-# How to run one kernel. The last three are element counts: the least worth a thread of its own, the
+# How to run one kernel. The last three are element counts: the least worth an awake worker, the
 # most for which the GIL is kept, and the least for which stores bypass the cache.
-KERNEL = Record("entry", "threads", "grain", "keep_gil", "stream_from")
+KERNEL = Record("entry", "first_output", "output_size", "threads", "grain", "keep_gil", "stream_from")
 
 # One run of a kernel. `error` is the error word.
 TASK = Record("kernel", "data", "layout", "params", "count", "stream", "error")

@@ -9,6 +9,8 @@ from typing import Any, overload
 
 from gompute_py.api.binding import Binding
 from gompute_py.api.definition import Definition
+from gompute_py.api.inspection import report
+from gompute_py.api.reference import IN_REFERENCE, Reference
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.declaration import Signature, declare
 from gompute_py.core.layout import MAX_BLOCK_SIZE
@@ -55,7 +57,15 @@ class MapSpec(Spec):
     def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
         """Maps host arrays on the CPU. Returns new arrays, or fills and returns `out`."""
         result = self._shortcut(inputs, out, params, True)
-        return self._cpu().call(inputs, out, params, True) if result is NotImplemented else result
+        if result is not NotImplemented:
+            return result
+        if (
+            IN_REFERENCE.get()
+            and out is None
+            and not (call := Reference(self._definition, inputs, params)).shape
+        ):
+            return call.scalars()
+        return self._cpu().call(inputs, out, params, True)
 
     def _cpu(self) -> Binding:
         if self._on_cpu is None:
@@ -71,6 +81,14 @@ class MapSpec(Spec):
         """
         parsed = parse_target(target)
         return self._definition.artifact(self._signature(dtypes), parsed)
+
+    def reference(self, /, *inputs: Any, **params: Any) -> Any:
+        """The same call in plain Python, element by element, where `print` and a debugger work."""
+        return Reference(self._definition, inputs, params).arrays()
+
+    def inspect(self, *dtypes: Any) -> str:
+        """Each variable's type, any f64 use among narrower floats, and the CPU loop's width."""
+        return report(self._definition.program(self._signature(dtypes)))
 
     def _signature(self, dtypes: tuple[Any, ...]) -> Signature:
         definition = self._definition

@@ -28,10 +28,10 @@ from gompute_py.codegen.emit import (
 from gompute_py.codegen.operations import block_type
 from gompute_py.codegen.vector_body import vector_body
 from gompute_py.core.dtypes import DType, parts_of
-from gompute_py.core.layout import axis_words
+from gompute_py.core.layout import LINE, axis_words
 from gompute_py.core.program import Interface, Op, Program
 
-LINE = 64
+_GLUE = ("internal", "noinline", "optsize")  # unrolling these would only add compile time
 _MAX_LANES = 64
 _BUFFER_BYTES = 16384  # all operands together, to stay within the first-level cache
 _ALIGN_FROM = 1024  # a shorter run gains less from aligned stores than its extra head costs
@@ -117,7 +117,7 @@ def _interleaved(code: Code, parts: list[IRValue]) -> IRValue:
 
 def _locator(module: ir.Module, operands: int) -> Code:
     """`(array, layout, operand, index)`: the address of an operand's element."""
-    code = Code(module, "locate.element", PTR, [PTR, PTR, INT64, INT64], "internal", "noinline")
+    code = Code(module, "locate.element", PTR, [PTR, PTR, INT64, INT64], *_GLUE)
     array, layout, operand, index = code.args
     address, rest = code.variable(array), code.variable(index)
     last = layout.load() - 1
@@ -132,7 +132,7 @@ def _locator(module: ir.Module, operands: int) -> Code:
 def _mover(module: ir.Module, locate: Code, size: int, inward: bool) -> Code:
     """`(array, layout, operand, index, count, buffer)`: copies elements to the buffer, or back from it."""
     name = f"{'gather' if inward else 'scatter'}.{size}"
-    code = Code(module, name, VOID, [PTR, PTR, INT64, INT64, INT64, PTR], "internal", "noinline")
+    code = Code(module, name, VOID, [PTR, PTR, INT64, INT64, INT64, PTR], *_GLUE)
     array, layout, operand, index, count, buffer = code.args
     extent, stride = layout.at(1).load(), layout.at(operand + 2).load()
     done = code.variable(0)

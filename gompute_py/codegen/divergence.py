@@ -46,8 +46,12 @@ class Divergence:
             self.children[self._unit(graph.dominator[block], loop), loop].append(block)
 
     def is_captured(self, node: Node, user: Block) -> bool:
-        loop = self.loop_of[self.home[node]] if node in self.home else None
-        while loop is not None and user not in self.graph.loops[loop]:
+        return node in self.home and self._leaves_divergent(self.home[node], user)
+
+    def _leaves_divergent(self, source: Block, target: Block) -> bool:
+        """Whether lanes may go from one block to the other on different iterations of a loop."""
+        loop = self.loop_of[source]
+        while loop is not None and target not in self.graph.loops[loop]:
             if loop in self.divergent:
                 return True
             loop = self.outer[loop]
@@ -70,8 +74,8 @@ class Divergence:
             return [] if stops else list(block.successors())
 
         for block in reachable(onward(parent), lambda block: [] if block is loop else onward(block)) - {unit}:
-            leaves = members is not None and block not in members and not lockstep
-            if leaves or block is loop or isinstance(block.exit, Return):
+            inside = members is None or block in members
+            if (block is loop or isinstance(block.exit, Return)) if inside else not lockstep:
                 return False
         return True
 
@@ -110,7 +114,7 @@ class Divergence:
             # The lanes inside a loop are all on the same iteration, so its header is no parting of ways.
             if block.params and block not in self.graph.loops:
                 between = self.graph.leading_to(sources, self.graph.dominator[block])
-                if any(map(self._splits, between)):
+                if any(self._splits(other) or self._leaves_divergent(other, block) for other in between):
                     self.varying.update(block.params)
             for source in sources:
                 if isinstance(source.exit, Jump):

@@ -35,8 +35,8 @@ class _Masked:
         self._loop_ends: dict[Block, Any] = {}
         self._written: set[Block] = set()
         order = analysis.graph.order
-        self._no_lanes = self._code.word(ir.Constant(ir.VectorType(INT1, lanes), None))
-        self._masks = {block: self._code.variable(self._no_lanes) for block in order}
+        no_lanes = self._code.word(ir.Constant(ir.VectorType(INT1, lanes), None))
+        self._masks = {block: self._code.variable(no_lanes) for block in order}
         self._params = {p: self._zeroed(p, p in analysis.varying) for block in order for p in block.params}
         self._captures = {
             node: self._zeroed(node, True) for node in analysis.home if node in analysis.captured
@@ -75,7 +75,10 @@ class _Masked:
             active = self._masks[header].get().value if divergent else mask
             for block in self._analysis.graph.order:
                 if block in self._analysis.graph.loops[header]:
-                    self._masks[block].set(self._no_lanes)
+                    self._masks[block].clear()
+                    # Otherwise they would hold a register from one iteration to the next.
+                    for param in block.params if block is not header else ():
+                        self._params[param].clear()
             self.region(header, header, active)
             if divergent:
                 loop.leave_if(~self._any(self._masks[header].get().value))

@@ -114,14 +114,21 @@ def _check_depth(depth: int, path: str) -> None:
         raise TypeError(f"{path[:60]} contains itself, or nests more than {_MAX_DEPTH} deep")
 
 
+def crossed(value: Any, path: str = "") -> Any:
+    """What stands for `value` in a kernel: itself, unless its class defines `__gompute_param__`."""
+    depth = 0
+    while convert := getattr(type(value), "__gompute_param__", None):
+        value, depth = convert(value), depth + 1
+        _check_depth(depth, path)
+    return value[()] if type(value) is np.ndarray and value.ndim == 0 else value
+
+
 def flatten(declared: ParamType, value: Any, path: str, leaves: list[Leaf], depth: int = 0) -> ParamType:
     """Checks `value`, appends its numbers to `leaves`, and returns its type."""
     _check_depth(depth, path)
-    if convert := getattr(type(value), "__gompute_param__", None):
-        declared = declared or _declared_by_class(type(value), path)
-        return flatten(declared, convert(value), path, leaves, depth + 1)
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
+    if declared is None and hasattr(type(value), "__gompute_param__"):
+        declared = _declared_by_class(type(value), path)
+    value = crossed(value, path)
     declared = declared or _type_of(value, path)
 
     if isinstance(declared, ScalarType):

@@ -125,6 +125,14 @@ class Interface:
         return self.inputs + self.outputs
 
 
+@dataclass
+class Notes:
+    """What the front end saw in the user's own functions, for `spec.inspect`."""
+
+    types: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by function, then by variable
+    places: dict[Node, str] = field(default_factory=dict)  # the source line of each node that involves f64
+
+
 @dataclass(frozen=True)
 class Program:
     """A function of one element. It has one `Return`, which gives the parts of every output in turn."""
@@ -132,6 +140,7 @@ class Program:
     name: str
     entry: Block
     interface: Interface
+    notes: Notes = field(default_factory=Notes)
 
     @cached_property
     def graph(self) -> Graph[Block]:

@@ -58,17 +58,19 @@ class Builder(ABC):
             return args[0]
         if all(arg.op is Op.CONSTANT for arg in args):
             return Node(Op.CONSTANT, dtype, value=fold(op, dtype, [arg.value for arg in args]))
+        if op is Op.DIV and args[1].op is Op.CONSTANT and args[1].value == 1:
+            return args[0]
         if dtype == BOOL and op in (Op.AND, Op.OR):
             for known, other in (args, args[::-1]):
                 if known.op is Op.CONSTANT:
                     return other if bool(known.value) == (op is Op.AND) else known
-        return self._append(Node(op, dtype, args))
+        return self.append(Node(op, dtype, args))
 
     def select(self, condition: Node, then: Node | float, otherwise: Node | float) -> Node:
         args = self._nodes((then, otherwise))
         if condition.op is Op.CONSTANT:
             return args[0 if condition.value else 1]
-        return self._append(Node(Op.SELECT, args[0].dtype, (condition, *args)))
+        return self.append(Node(Op.SELECT, args[0].dtype, (condition, *args)))
 
     def negated(self, condition: Node) -> Node:
         return self.op(Op.XOR, condition, True)
@@ -76,17 +78,17 @@ class Builder(ABC):
     def lookup(self, table: Array, index: Node) -> Node:
         if index.op is Op.CONSTANT:
             return self.constant(table[index.value], table.dtype)
-        return self._append(Node(Op.LOOKUP, table.dtype, (index,), table))
+        return self.append(Node(Op.LOOKUP, table.dtype, (index,), table))
 
     def fail_if(self, condition: Node, fault: Fault) -> None:
         if condition.op is not Op.CONSTANT or condition.value:
-            self._append(Node(Op.FAIL, BOOL, (condition,), fault))
+            self.append(Node(Op.FAIL, BOOL, (condition,), fault))
 
     def _nodes(self, operands: tuple[Node | float, ...]) -> tuple[Node, ...]:
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Node))
         return tuple(o if isinstance(o, Node) else self.constant(o, dtype) for o in operands)
 
-    def _append(self, node: Node) -> Node:
+    def append(self, node: Node) -> Node:
         self._size += 1
         if self._size > _MAX_NODES:
             raise Refusal(

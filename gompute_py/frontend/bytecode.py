@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from numba.core import analysis, bytecode, interpreter, ir
+from numba.core import bytecode, interpreter, ir
 
 from gompute_py.core.graph import Graph
 from gompute_py.frontend.values import Refusal
@@ -48,6 +48,9 @@ class _Reader(interpreter.Interpreter):  # type: ignore[misc]
 
     def init_first_block(self) -> None:
         """The caller binds the arguments."""
+
+    def _remove_unused_temporaries(self) -> None:
+        """Unused ones cost nothing here."""
 
     def get(self, name: str) -> Any:
         return self.current_scope.get_or_define(name, loc=self.loc)
@@ -91,12 +94,58 @@ def read(code: CodeType) -> Flow:
         line = getattr(getattr(error, "loc", None), "line", None) or reader.loc.line
         raise Refusal("this syntax is not available in kernels. Use plain statements.", line) from error
 
-    uses = analysis.compute_use_defs(blocks)
-    live = analysis.compute_live_map(
-        analysis.compute_cfg_from_blocks(blocks), blocks, uses.usemap, uses.defmap
-    )
+    _bypass_prefixes(blocks)
     graph = Graph(min(blocks), lambda label: blocks[label].terminator.get_targets())
-    return Flow(blocks, graph, live, uses.defmap)
+    read_first, assigned = {}, {}
+    for label in graph.order:
+        read_first[label], assigned[label] = _reads_and_writes(blocks[label])
+    live = {label: set(names) for label, names in read_first.items()}
+    pending = list(graph.order)
+    while pending:
+        label = pending.pop()
+        for source in graph.predecessors[label]:
+            if passing := live[label] - assigned[source] - live[source]:
+                live[source] |= passing
+                pending.append(source)
+    return Flow(blocks, graph, live, assigned)
+
+
+def iterator_of(block: Any) -> str | None:
+    """The variable that holds the cursor, if the block is the head of a `for`."""
+    first = getattr(block.body[0], "value", None)
+    return str(first.value.name) if isinstance(first, ir.Expr) and first.op == "iternext" else None
+
+
+def _bypass_prefixes(blocks: dict[int, Any]) -> None:
+    """Makes the head of each `for` its loop's header.
+
+    In a long loop the opcode has a prefix, to which numba gives a block of its own.
+    """
+    for label, prefix in blocks.items():
+        *copies, last = prefix.body
+        is_prefix = (
+            isinstance(last, ir.Jump) and last.target == label + 2 and iterator_of(blocks[last.target])
+        )
+        if not (is_prefix and all(isinstance(getattr(copy, "value", None), ir.Var) for copy in copies)):
+            continue
+        for block in blocks.values():
+            for side in ("target", "truebr", "falsebr"):
+                if getattr(block.terminator, side, None) == label:
+                    setattr(block.terminator, side, last.target)
+                    block.body[-1:-1] = copies
+
+
+def _reads_and_writes(block: Any) -> tuple[set[str], set[str]]:
+    """The variables that a block reads before it assigns them, and those that it assigns."""
+    reads: set[str] = set()
+    writes: set[str] = set()
+    for statement in block.body:
+        source = statement.value if isinstance(statement, ir.Assign) else statement
+        used = source.list_vars() if isinstance(source, ir.Inst) else [source]
+        reads |= {variable.name for variable in used if isinstance(variable, ir.Var)} - writes
+        if isinstance(statement, ir.Assign | ir.Del):
+            writes.add(statement.value if isinstance(statement, ir.Del) else statement.target.name)
+    return reads, writes
 
 
 def _refuse_unsupported(code: CodeType, instructions: list[dis.Instruction]) -> None:

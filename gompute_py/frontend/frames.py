@@ -43,13 +43,12 @@ class Lessons:
 
 
 class Frame:
-    def __init__(
-        self, callee: FunctionType | Closure, variables: Variables, place: tuple[Hashable, ...]
-    ) -> None:
+    def __init__(self, callee: FunctionType | Closure, place: tuple[Hashable, ...]) -> None:
         self.callee = callee
         self.code = callee.code if isinstance(callee, Closure) else callee.__code__
         self.function: FunctionType = callee.outer.function if isinstance(callee, Closure) else callee
-        self.variables = variables
+        self.variables: Variables = {}
+        self.history: list[tuple[str, Value]] = []  # every value that a named variable was seen to hold
         self.line = self.code.co_firstlineno
         # Names the statement being built, in the same way on every pass.
         self.place = place
@@ -58,7 +57,13 @@ class Frame:
         value = self.variables.get(name, UNASSIGNED)
         if isinstance(value, Unusable):
             raise Refusal(value.reason.replace("{name}", label(name)))
+        self.write(name, value)  # where paths met, its type may be new
         return value
+
+    def write(self, name: str, value: Value) -> None:
+        self.variables[name] = value
+        if not name.startswith("$"):
+            self.history.append((name, value))
 
 
 class Walk:
@@ -98,7 +103,7 @@ class Walk:
         for at in labels:
             if at not in self._waiting:
                 continue
-            if at in self._flow.graph.loops or self._iterator(at):
+            if at in self._flow.graph.loops or bytecode.iterator_of(self._flow.blocks[at]):
                 self._loop(at, place)
             elif self._only_returns(at):
                 # Each value is then cast on its own, as it is when the branches end in 'return'.
@@ -110,11 +115,6 @@ class Walk:
     def _arrived(self, at: int) -> Arrival:
         return merge(self._b, self._waiting.pop(at), self._flow.live[at] | self._cells | self._positions)
 
-    def _iterator(self, at: int) -> str | None:
-        """The variable that holds the cursor, if the block is the head of a `for`."""
-        first = getattr(self._flow.blocks[at].body[0], "value", None)
-        return str(first.value.name) if isinstance(first, ir.Expr) and first.op == "iternext" else None
-
     def _only_returns(self, at: int) -> bool:
         *body, last = self._flow.blocks[at].body
         values = [getattr(statement, "value", None) for statement in body]
@@ -125,7 +125,7 @@ class Walk:
         members = self._flow.graph.loops.get(header, {header})
         body = [at for at in self._flow.graph.order if at in members and at != header]
         entry = self._arrived(header)
-        cursor = entry.variables.get(self._iterator(header) or "")
+        cursor = entry.variables.get(bytecode.iterator_of(self._flow.blocks[header]) or "")
         if isinstance(cursor, TupleCursor):
             for index in range(len(cursor.items) + 1):
                 step = (*cursor.items[index : index + 1], None)[0], index < len(cursor.items)
@@ -184,7 +184,7 @@ class Walk:
             elif advance and getattr(statement.value, "op", None) == "iternext":
                 frame.variables[statement.target.name] = Struct(tuple, advance())
             else:
-                frame.variables[statement.target.name] = self._evaluate(frame, statement.value)
+                frame.write(statement.target.name, self._evaluate(frame, statement.value))
 
     def _statement(self, statement: Any) -> None:
         b, frame = self._b, self._frame

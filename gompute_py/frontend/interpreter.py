@@ -14,9 +14,10 @@ from numba.core import interpreter as numba_interpreter
 from numba.core import ir
 
 from gompute_py.core.captures import Captures
-from gompute_py.core.dtypes import DType, kind_rank, short_name
+from gompute_py.core.dtypes import F64, DType, kind_rank, short_name
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import field_names
+from gompute_py.core.program import Node, Notes
 from gompute_py.core.spec import Spec
 from gompute_py.frontend import mathlib
 from gompute_py.frontend.builder import Builder
@@ -28,7 +29,17 @@ from gompute_py.frontend.loops import cursor_over
 from gompute_py.frontend.objects import Builtin, attribute_of, item_of, lift
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.results import as_declared, cast_result, strengthened
-from gompute_py.frontend.values import Method, Refusal, Struct, Value, as_number, describe, is_tuple
+from gompute_py.frontend.values import (
+    Method,
+    Refusal,
+    Struct,
+    Value,
+    as_number,
+    describe,
+    is_literal,
+    is_static,
+    is_tuple,
+)
 
 _MAX_DEPTH = 48
 _CONTAINERS = {"build_list": "a list", "build_set": "a set", "build_map": "a dict"}
@@ -46,6 +57,13 @@ class Interpreter(Builder):
         self._frames: list[Frame] = []
         self._active: list[Hashable] = []
         self._calls: dict[Hashable, int] = {}
+        self.notes = Notes()
+
+    def append(self, node: Node) -> Node:
+        if self._frames and any(value.dtype == F64 for value in (node, *node.args)):
+            frame = next(frame for frame in reversed(self._frames) if not _in_library(frame))
+            self.notes.places[node] = _place(frame.code, frame.line)
+        return super().append(node)
 
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
         if builtin := function if isinstance(function, Builtin) else BUILTINS.get(id(function)):
@@ -85,10 +103,11 @@ class Interpreter(Builder):
         finish: Callable[[Value], Value] = lambda value: value,
     ) -> Value:
         """Builds the callee's body here. `finish` gets each value that it returns."""
-        frame = Frame(callee, {}, self._next_place())
+        frame = Frame(callee, self._next_place())
         if frame.code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"):
             raise Refusal(NO_COMPREHENSIONS)
-        frame.variables = self._arguments(callee, frame.code, args, keywords)
+        for name, value in self._arguments(callee, frame.code, args, keywords).items():
+            frame.write(name, value)
         # A helper that takes functions may be entered again with others, which is no recursion.
         key = callee, *(id(v) for v in frame.variables.values() if isinstance(v, Closure) or callable(v))
         if key in self._active or len(self._active) > _MAX_DEPTH:
@@ -103,8 +122,15 @@ class Interpreter(Builder):
             frame.line = refusal.line or frame.line
             raise located(str(refusal), [(f.code, f.line) for f in self._frames]) from None
         finally:
-            self._frames.pop()
+            self._note_types(self._frames.pop())
             self._active.pop()
+
+    def _note_types(self, frame: Frame) -> None:
+        if not _in_library(frame):
+            known = self.notes.types.setdefault(frame.code.co_name, {})
+            for name, value in frame.history:
+                if not is_static(value) or is_literal(value):
+                    known[name] = list(dict.fromkeys([*known.get(name, ()), describe(value)]))
 
     def _next_place(self) -> tuple[Hashable, ...]:
         place = self._frames[-1].place if self._frames else ()
@@ -229,16 +255,16 @@ class Interpreter(Builder):
 
 def located(message: str, calls: list[tuple[CodeType, int]]) -> CompileError:
     """The error for a fault at the last of `calls`, each a function's code and a line in it."""
-
-    def place(code: CodeType, line: int) -> str:
-        return f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
-
     code, line = calls[-1]
     source = linecache.getline(code.co_filename, line).strip()
-    callers = [f"Called from {place(*call)}." for call in calls[-2::-1][:3]]
+    callers = [f"Called from {_place(*call)}." for call in calls[-2::-1][:3]]
     return CompileError(
-        "\n".join([place(code, line), *([f"    {source}"] if source else []), message, *callers])
+        "\n".join([_place(code, line), *([f"    {source}"] if source else []), message, *callers])
     )
+
+
+def _place(code: CodeType, line: int) -> str:
+    return f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
 
 
 def _in_library(frame: Frame) -> bool:

@@ -71,7 +71,7 @@ def _received(b: Builder, kind: ParamType, leaves: Iterator[int]) -> Value:
     return Struct(kind.cls, tuple(_received(b, item, leaves) for item in kind.items))
 
 
-def _program(b: Builder, name: str, signature: Signature, result: Value) -> Program:
+def _program(b: Interpreter, name: str, signature: Signature, result: Value) -> Program:
     outputs = result.items if isinstance(result, Struct) else (result,)
     b.block.exit = Return(tuple(part for output in outputs for part in output.parts))
     graph = Graph(b.entry, Block.successors)
@@ -88,4 +88,4 @@ def _program(b: Builder, name: str, signature: Signature, result: Value) -> Prog
         operations=sum(len(block.nodes) * _ASSUMED_TRIPS ** min(depth, 3) for block, depth in depths.items()),
         has_loops=bool(graph.loops),
     )
-    return Program(name, b.entry, interface)
+    return Program(name, b.entry, interface, b.notes)

@@ -1,0 +1,91 @@
+"""`check`: the GPUs against the CPU, and the CPU against plain Python."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gompute_py.api.kernels import Kernel
+from gompute_py.api.reference import Reference
+from gompute_py.api.specs import MapSpec
+from gompute_py.core import settings
+from gompute_py.core.dtypes import Array
+from gompute_py.core.errors import BackendUnavailableError
+from gompute_py.core.targets import Backend
+
+# By the size of a part. Plain Python's `math` computes in f64, so narrow floats drift from it.
+_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
+
+
+def check(spec: MapSpec, /, *inputs: Any, **params: Any) -> None:
+    """Compares each available GPU with the CPU bit for bit, and the CPU with `spec.reference`.
+
+    Raises AssertionError at the first difference. Against the reference, integers must be equal, and
+    floats within the keywords `rtol` and `atol`, unless the spec has parameters of those names.
+    An element on which plain Python raises, as `math.log(0)` does, has no reference and is passed over.
+    """
+    with Kernel(spec, Backend.CPU) as kernel:
+        own = spec._declaration.params
+        rtol, atol = (None if name in own else params.pop(name, None) for name in ("rtol", "atol"))
+        reference = Reference(spec._definition, inputs, params)
+        on_cpu = _as_tuple(kernel(*inputs, **params))
+
+    def compare(agrees: Array, k: int, name: str, values: Array) -> None:
+        if not agrees.all():
+            index = tuple(np.argwhere(~agrees)[0].tolist())
+            output = f"output {k} " if len(on_cpu) > 1 else ""
+            raise AssertionError(
+                f"{spec.__name__}: {output}at index {index} is {on_cpu[k][index]!r} on the cpu and "
+                f"{values[index]!r} {name}, for {reference.inputs_at(index)}"
+            )
+
+    for backend in (backend for backend in settings.probe_order() if backend != Backend.CPU):
+        with suppress(BackendUnavailableError), Kernel(spec, backend) as kernel:
+            for k, output in enumerate(_as_tuple(kernel(*inputs, **params))):
+                compare(_same_bits(output, on_cpu[k]), k, f"on {backend}", output)
+
+    for k, expected in enumerate(_expected(reference, on_cpu, spec.__name__)):
+        compare(_close(on_cpu[k], expected, rtol, atol), k, "in plain Python", expected)
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str) -> list[Array]:
+    """Plain Python's results, as objects so that no cast hides a difference."""
+    expected = [output.astype(object) for output in on_cpu]
+    unchecked = 0
+    for index in np.ndindex(reference.shape):
+        try:
+            results = _as_tuple(reference.result_at(index))
+        except (ArithmeticError, ValueError) as error:
+            unchecked += 1
+            if unchecked == on_cpu[0].size:
+                raise AssertionError(f"{name}: plain Python raises on every element") from error
+            continue
+        for array, result in zip(expected, results, strict=True):
+            array[index] = result.item() if isinstance(result, np.generic) else result
+    return expected
+
+
+def _same_bits(a: Array, b: Array) -> Array:
+    """Any NaN matches any other."""
+    same = np.ones(a.shape, bool)
+    for x, y in ((a.real, b.real), (a.imag, b.imag)):
+        same &= ((x == y) & (np.signbit(x) == np.signbit(y))) | ((x != x) & (y != y))
+    return same
+
+
+def _close(actual: Array, expected: Array, rtol: float | None, atol: float | None) -> Array:
+    if actual.dtype.kind in "biu":
+        return np.asarray(actual.astype(object) == expected)
+    with np.errstate(all="ignore"):
+        rounded = expected.astype(np.complex128 if actual.dtype.kind == "c" else np.float64).astype(
+            actual.dtype
+        )
+        rtol = _TOLERANCES[actual.real.itemsize] if rtol is None else rtol
+        # Cancellation leaves errors of the size of what cancelled, so small results get some room.
+        largest = float(np.abs(rounded[np.isfinite(rounded)]).max(initial=0))
+        atol = rtol * min(1.0, largest) if atol is None else atol
+        return np.asarray(np.isclose(actual, rounded, rtol=rtol, atol=atol, equal_nan=True))
