@@ -13,7 +13,9 @@ CPU_LEVELS = {"x86-64-v2": "sse4.2", "x86-64-v3": "avx2"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="use real GPUs, not the stand-ins; fail if there is none")
+    parser.addoption(
+        "--gpu", action="store_true", help="use real GPUs, not the stand-ins; fail if there is none"
+    )
 
 
 def pytest_configure(config):

@@ -34,7 +34,9 @@ def assert_same_bits(actual, expected, *inputs, what=""):
     if wrong.any():
         at = tuple(np.argwhere(wrong)[0])
         given = [np.broadcast_to(x, actual.shape)[at] for x in inputs]
-        raise AssertionError(f"{what} at {at} of {given}: {actual[at]!r} != {expected[at]!r} ({wrong.sum()} differ)")
+        raise AssertionError(
+            f"{what} at {at} of {given}: {actual[at]!r} != {expected[at]!r} ({wrong.sum()} differ)"
+        )
 
 
 def edge_values(dtype):
@@ -46,7 +48,20 @@ def edge_values(dtype):
         return np.array([complex(a, b) for a in parts for b in parts], dtype)
     if dtype.kind == "f":
         info = np.finfo(dtype)
-        sizes = [0, 0.1, 0.5, 1, 2, 2.5, 7, 255, info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
+        sizes = [
+            0,
+            0.1,
+            0.5,
+            1,
+            2,
+            2.5,
+            7,
+            255,
+            info.smallest_subnormal,
+            info.smallest_normal,
+            info.max,
+            np.inf,
+        ]
         sizes += [size for size in (3e9, 2.0**31, 2.0**63, 2.0**64) if size < float(info.max)]
         return np.array([*sizes, *(-np.array(sizes, float)), np.nan], dtype)
     info = np.iinfo(dtype)

@@ -42,6 +42,9 @@ def numpy_result(symbol, a, b):
     if symbol == "**" and np.result_type(a, b).kind == "i" and b < 0:
         # NumPy raises. A kernel truncates toward zero.
         return np.result_type(a, b).type(int(a) ** (-int(b) % 2) if abs(int(a)) == 1 else 0)
+    if np.result_type(a, b).kind == "c":
+        # For some mixed pairs NumPy turns to its array loop, which fuses on some CPUs and not on others.
+        a, b = map(np.result_type(a, b).type, (a, b))
     return BINARY[symbol](a, b)
 
 
@@ -64,7 +67,9 @@ def exact_operators(a, b):
 
 def expected_columns(symbols, firsts, seconds):
     with np.errstate(all="ignore"):
-        return [np.array([numpy_result(s, a, b) for a, b in zip(firsts, seconds, strict=True)]) for s in symbols]
+        return [
+            np.array([numpy_result(s, a, b) for a, b in zip(firsts, seconds, strict=True)]) for s in symbols
+        ]
 
 
 @functools.cache
@@ -128,8 +133,6 @@ def weak_case(dtype, spelling):
         repeated = [number] * len(a)
         with np.errstate(all="ignore"):
             left, right = exact_operators(dtype(1), number), exact_operators(number, dtype(1))
-        # Python's complex takes an f64 for a float of its own, and so NumPy is never asked.
-        right = [] if isinstance(number, complex) and dtype is g.f64 else right
         texts += [f"a {s} {other}" for s in left] + [f"{other} {s} a" for s in right]
         expected += expected_columns(left, a, repeated) + expected_columns(right, repeated, a)
     starts = range(0, len(texts), 60)

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-gpu lint bench bench-math accuracy clean
+
+demo: $(VENV)/.package
+	@$(BIN)/python examples/scale_relu.py
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# The conformance suite on real hardware. It fails if there is no GPU.
+test-gpu: $(VENV)/.dev
+	$(BIN)/python -m pytest --gpu tests/conformance
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.package
+	$(BIN)/python benchmarks/maps.py
+
+bench-math: $(VENV)/.bench
+	$(BIN)/python benchmarks/math_functions.py
+
+accuracy: $(VENV)/.dev
+	$(BIN)/python -m scripts.accuracy
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,254 @@
+"""The thread pool, the native call path, and what importing the package costs."""
+
+import os
+import platform
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import gompute_py as g
+from gompute_cpu import resources
+from gompute_py.api.binding import Binding
+from tests.support import assert_same_bits, run_python
+
+PRELUDE = """
+    import os, sys, time, warnings
+    import numpy as np
+    import gompute_py as g
+    warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 on, for fork with threads
+    spec = g.map(lambda x: x * 3 + 1)
+    x = np.arange(4_000_000)
+    def threads():
+        return set(os.listdir("/proc/self/task"))
+    def right(kernel):
+        return np.array_equal(kernel(x), x * 3 + 1)
+"""
+
+
+def script(body, threads=""):
+    return run_python(PRELUDE + body.replace("\n    ", "\n"), {"GOMPUTE_NUM_THREADS": str(threads)})
+
+
+def test_importing_and_defining_compile_nothing_and_start_nothing():
+    run_python("""
+        import os, sys
+        import numpy
+        before = os.listdir("/proc/self/task")
+        import gompute_py as g
+        g.map(lambda x: x)
+        loaded = {name.partition(".")[0] for name in sys.modules}
+        assert not loaded & {"numba", "llvmlite", "hip", "gompute_cpu", "gompute_cuda", "gompute_hip"}
+        assert os.listdir("/proc/self/task") == before
+    """)
+
+
+def test_the_pool_and_the_call_path_load_without_numba():
+    run_python("""
+        import sys
+        from gompute_cpu import driver
+        assert driver.open_device(0).shortcut((), None, {}, True) is NotImplemented
+        assert "numba" not in sys.modules
+    """)
+
+
+def test_the_cpu_path_needs_nothing_that_only_linux_has():
+    script("""
+        import numba
+        del os.sched_getaffinity
+        from gompute_cpu import resources
+        resources._read = lambda path: ""
+        assert right(spec) and resources.thread_count() == os.cpu_count()
+    """)
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_workers_start_only_for_large_work_and_sleep_when_idle(count):
+    script(
+        f"""
+        spec(x[:1000])
+        before = threads()
+        spec(x[:1000])
+        assert threads() == before
+        assert right(spec)
+        workers = threads() - before
+        assert len(workers) == {count - 1}
+
+        def states():
+            texts = [open(f"/proc/self/task/{{worker}}/status").read().splitlines() for worker in workers]
+            return [line for text in texts for line in text if line.startswith(("State", "voluntary"))]
+
+        while any("running" in line for line in states()):
+            time.sleep(0.05)
+        asleep = states()
+        time.sleep(0.3)
+        assert states() == asleep
+        assert right(spec) and threads() - before == workers
+        """,
+        count,
+    )
+
+
+def test_the_affinity_limits_the_threads():
+    script("""
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        kernel = g.AutoKernel(spec, require="cpu")
+        kernel([1])
+        before = threads()
+        assert right(kernel) and threads() == before and kernel.explain().endswith("1 thread")
+    """)
+
+
+def test_a_fork_in_the_middle_of_a_run_leaves_both_sides_working():
+    script(
+        """
+        import threading
+        assert right(spec)
+        stop, results = threading.Event(), []
+        def keep_busy():
+            while not stop.is_set():
+                results.append(right(spec) and right(g.map(lambda x: x * 3 + 1)))
+        thread = threading.Thread(target=keep_busy)
+        thread.start()
+        for _ in range(8):
+            if not os.fork():
+                fine = right(spec) and right(g.map(lambda x: 1 + 3 * x)) and len(threads()) == 3
+                os._exit(0 if fine else 1)
+            assert os.wait()[1] == 0
+        stop.set()
+        thread.join()
+        assert results and all(results)
+        """,
+        3,
+    )
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_run_releases_the_gil_and_outlives_a_close(warm):
+    """One thread watches the output fill, which it could not do while another held the GIL."""
+
+    def slow(x):
+        for _ in range(x):
+            x = x * 3 % 1000003
+        return x + 1
+
+    kernel, out = g.Kernel(g.map(slow), "cpu"), np.zeros(2**14, g.i32)
+    if warm:
+        kernel(out[:1])
+    thread = threading.Thread(target=kernel.run, args=(np.full_like(out, 100_000),), kwargs={"out": out})
+    thread.start()
+    while not out.any():
+        assert thread.is_alive()
+    unfinished = not out.all()
+    kernel.close()
+    del kernel
+    thread.join()
+    assert unfinished and (out == slow(100_000)).all()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets the x86 control register")
+def test_a_caller_that_flushes_subnormals_gets_the_same_bits_and_keeps_its_mode():
+    script(
+        """
+        import ctypes
+        libm, mode = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        tiny = np.full(4_000_000, 4, np.uint32).view(np.float32)
+        half = g.Kernel(g.map(lambda x: x * 0.5, dtypes=[g.f32]), "cpu")
+        libm.fegetenv(mode)
+        mode[7] |= 0x8040
+        libm.fesetenv(mode)
+        assert (half(tiny).view(np.uint32) == 2).all() and (half(tiny[:5]).view(np.uint32) == 2).all()
+        assert not (tiny[:5] * np.float32(0.5)).view(np.uint32).any()
+        """,
+        3,
+    )
+
+
+def test_streaming_stores_write_the_same_values(monkeypatch):
+    monkeypatch.setattr(resources, "cache_bytes", lambda: 1)
+    x = np.arange(100_000, dtype=g.f32)
+    with g.Kernel(g.map(lambda x: (x + 1, g.u8(x > 9))), "cpu") as kernel:
+        for offset in range(70):
+            floats, flags = np.zeros(100_100, g.f32)[3:100_003], np.zeros(100_100, g.u8)[offset:][:100_000]
+            kernel.run(x, out=(floats, flags))
+            assert np.array_equal(floats, x + 1) and np.array_equal(flags, x > 9)
+
+
+def test_more_than_2_to_the_32_elements():
+    """Only the last axis holds memory, in the output too, so it is run below the checks that refuse that."""
+    from gompute_py.runtime.job import Job
+
+    rows, x, out = 2**16 + 1, np.arange(2**16).astype(g.u8), np.zeros(2**16 + 2**16, g.u8)
+    marks = np.zeros((rows, 1), g.u8)
+    marks[-1] = 1
+    with g.Kernel(g.map(lambda x, mark: mark, dtypes=[g.u8]), "cpu") as kernel:
+        ((loaded, _),) = kernel._binding._loaded.values()
+        window = np.ndarray((rows, 2**16), g.u8, out, strides=(1, 1))
+        loaded.run(Job([np.broadcast_to(a, window.shape) for a in (x, marks)], [window], b"", 1, False))
+    assert out[-1] == 1  # the very last element alone writes this byte
+
+
+def test_a_repeated_call_takes_no_python_path_and_leaks_no_reference(monkeypatch):
+    def affine(x, y, *, a: g.f32, b=1, c: g.u8 = 2, on: bool = True):
+        return (a * x + b if on else y), y + c
+
+    x, y = np.arange(40, dtype=g.f32).reshape(5, 8), np.ones((5, 8), g.u8)
+    outs = np.empty_like(x), np.empty_like(y)
+    with g.Kernel(g.map(affine), "cpu") as kernel:
+        calls = [{"a": 0.5}, {"a": 3, "b": 7}, {"c": 9, "a": g.f32(2), "on": False}, {"a": 1.0, "b": -0.25}]
+        for params in calls:
+            kernel(x, y, **params)
+        monkeypatch.delattr(Binding, "call")
+        watched = x, y, outs, *outs, x.dtype, y.dtype
+        counts = [sys.getrefcount(value) for value in watched]
+        for params in calls * 50:
+            params = {name: type(value)(value + 1) for name, value in params.items()}
+            kernel.run(x, y, out=outs, **params)
+            for results in (outs, kernel(x, y, **params), kernel(x, y, out=outs, **params)):
+                assert_same_bits(results[0], affine(x, y, **params)[0])
+                assert_same_bits(results[1], affine(x, y, **params)[1])
+        del results
+        assert [sys.getrefcount(value) for value in watched] == counts
+        fresh = kernel(x, y, a=0.5)[0]
+        assert sys.getrefcount(fresh) == 2 and fresh.flags.owndata
+
+
+V1 = "40 30 0:35 {root} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
+V2 = "30 20 0:26 {root} /sys/fs/cgroup rw - cgroup2 cgroup2 rw"
+
+
+@pytest.mark.parametrize(
+    ("group", "mount", "files", "expected"),
+    [
+        ("0::/", V2.format(root="/"), {"cpu.max": "200000 100000"}, 2),
+        ("0::/", V2.format(root="/"), {"cpu.max": "max 100000"}, 64),
+        ("0::/", V2.format(root="/"), {"cpu.max": "50000 100000"}, 1),
+        ("0::/", V2.format(root="/"), {"cpu.max": "250000 100000"}, 3),
+        ("0::/", V2.format(root="/"), {"cpu.max": "nonsense 0"}, 64),
+        ("0::/a/b", V2.format(root="/"), {"a/cpu.max": "400000 100000", "a/b/cpu.max": "800000 100000"}, 4),
+        ("0::/a/b", V2.format(root="/"), {"a/b/cpu.max": "500000 100000", "c/cpu.max": "1 1"}, 5),
+        (
+            "4:memory:/x\n3:cpu,cpuacct:/docker/1",
+            V1.format(root="/docker/1"),
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200000\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"},
+            2,
+        ),
+        (
+            "3:cpu,cpuacct:/",
+            V1.format(root="/"),
+            {"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"},
+            64,
+        ),
+        ("", "", {}, 64),
+    ],
+)
+def test_a_cgroup_quota_limits_the_threads(tmp_path, monkeypatch, group, mount, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
+    tree = {"proc/self/cgroup": group, "proc/self/mountinfo": mount}
+    for name, text in (tree | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert resources.thread_count(tmp_path) == expected
+    monkeypatch.setenv("GOMPUTE_NUM_THREADS", "9")
+    assert resources.thread_count(tmp_path) == 9

@@ -1,0 +1,187 @@
+"""What the shared GPU host logic asks of each driver."""
+
+import ctypes
+import gc
+import pickle
+import threading
+
+import numpy as np
+import pytest
+
+import gompute_py as g
+from gompute_py.runtime.job import address_of
+from tests.support import assert_same_bits
+
+increment = g.map(lambda x: x + 1)
+CALLS = {
+    "cuda": {
+        "alloc": "cuMemAlloc_v2",
+        "up": "cuMemcpyHtoD_v2",
+        "down": "cuMemcpyDtoH_v2",
+        "wait": "cuStreamSynchronize",
+    },
+    "hip": {
+        "alloc": "hipMalloc",
+        "up": "hipMemcpyHtoD",
+        "down": "hipMemcpyDtoH",
+        "wait": "hipStreamSynchronize",
+    },
+}
+
+
+@pytest.fixture
+def standin(drivers, gpu):
+    gc.collect()  # handles that earlier tests left open
+    return drivers[gpu]
+
+
+def test_runs_reuse_their_buffers(standin, gpu):
+    with g.Kernel(increment, gpu) as kernel:
+        for n in (1000, 1000, 10, 999):
+            assert_same_bits(kernel(np.arange(n)), np.arange(n) + 1)
+        counts = {role: standin.calls[name] for role, name in CALLS[gpu].items()}
+        assert counts == {"alloc": 2, "up": 4, "down": 4, "wait": 4} and len(standin.launches) == 4
+        live = standin.live_allocations
+        assert_same_bits(kernel(np.arange(5000)), np.arange(5000) + 1)
+        assert standin.live_allocations == live
+
+
+def test_a_run_in_place_takes_one_buffer_and_an_empty_one_takes_none(standin, gpu):
+    with g.Kernel(increment, gpu) as kernel:
+        kernel.run(np.empty(0))
+        assert not standin.launches and not standin.calls[CALLS[gpu]["alloc"]]
+        kernel.run(np.arange(100))
+        assert standin.calls[CALLS[gpu]["alloc"]] == 1
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_closing_or_dropping_a_handle_leaks_nothing(standin, gpu, closed):
+    before = standin.live_allocations, standin.live_modules
+    kernel = g.Kernel(increment, gpu)
+    kernel(np.arange(9))
+    kernel(np.ones(9))
+    assert standin.live_allocations > before[0] and standin.live_modules > before[1]
+    if closed:
+        kernel.close()
+    else:
+        del kernel
+    assert (standin.live_allocations, standin.live_modules) == before
+
+
+def test_out_of_memory_is_a_memory_error_and_the_handle_survives(standin, gpu):
+    standin.configure(memory=100_000)
+    with g.Kernel(increment, gpu) as kernel:
+        kernel(np.arange(5000))
+        # This fits only once the output buffer of the last run is given back.
+        kernel.run(np.arange(11_000))
+        with pytest.raises(MemoryError) as caught:
+            kernel(np.arange(11_000))
+        assert kernel([1]).tolist() == [2]
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(error, g.DriverError) and isinstance(error, MemoryError)
+    assert (error.backend, error.code, str(error)) == (gpu, 2, str(caught.value))
+
+
+@pytest.mark.parametrize("role", ["alloc", "up", "wait", "down"])
+def test_a_failed_call_leaves_the_data_alone(standin, gpu, role):
+    data = np.arange(100)
+    with g.Kernel(increment, gpu) as kernel:
+        standin.fail(CALLS[gpu][role], 999, times=1)
+        with pytest.raises(g.DriverError, match=CALLS[gpu][role]):
+            kernel.run(data)
+        kernel.run(data)
+    assert_same_bits(data, np.arange(100) + 1)
+
+
+@pytest.mark.parametrize("dtype", [g.u8, g.i16, g.f32, g.f64, g.c64, g.c128])
+def test_aligned_arrays_move_sixteen_bytes_at_a_time(standin, gpu, dtype):
+    x = np.arange(4096).astype(dtype)
+    with g.Kernel(increment, gpu) as kernel:
+        kernel(x)
+    assert standin.accesses == {16: 2 * x.nbytes // 16}
+
+
+@pytest.mark.parametrize("skew", [(0, 0), (1, 0), (0, 3), (2, 2)])
+@pytest.mark.parametrize("indices", [range(0, 99), range(4, 90), range(5, 90), range(2, 3)])
+def test_the_entry_point_takes_unaligned_views_and_any_index_range(standin, gpu, skew, indices):
+    x, out = np.arange(110, dtype=g.f32), np.zeros(110, g.f32)
+    with g.Kernel(g.map(lambda x: x + 1, dtypes=[g.f32]), gpu) as kernel:
+        ((loaded, _),) = kernel._binding._loaded.values()
+        vendor = kernel._binding.device._vendor
+        with vendor.current():
+            buffers = [vendor.allocate(x.nbytes) for _ in range(2)]
+            for buffer, array in zip(buffers, (x, out), strict=True):
+                vendor.upload(buffer, address_of(array), array.nbytes)
+            views = [buffer + 4 * offset for buffer, offset in zip(buffers, skew, strict=True)]
+            loaded.launch(vendor, indices, [0, *views], [1, 99, 4, 4], b"", 32)
+            vendor.download(address_of(out), buffers[1], out.nbytes)
+            for buffer in buffers:
+                vendor.free(buffer)
+    expected = np.zeros(110, g.f32)
+    expected[np.add(indices, skew[1])] = x[np.add(indices, skew[0])] + 1
+    assert_same_bits(out, expected)
+
+
+def test_indices_are_64_bits_wide(standin, gpu):
+    """Maps a few elements far into a virtual array, whose start lies before the allocation."""
+    first, x = 2**33 + 16, np.arange(40, dtype=g.u8)
+    with g.Kernel(g.map(lambda x: x + 1, dtypes=[g.u8]), gpu) as kernel:
+        ((loaded, _),) = kernel._binding._loaded.values()
+        vendor = kernel._binding.device._vendor
+        with vendor.current():
+            buffer = vendor.allocate(40)
+            vendor.upload(buffer, address_of(x), 40)
+            start = (buffer - first) % 2**64
+            loaded.launch(vendor, range(first, first + 40), [0, start, start], [1, 2**34, 1, 1], b"", 8)
+            vendor.download(address_of(x), buffer, 40)
+            vendor.free(buffer)
+    assert x.tolist() == list(range(1, 41))
+
+
+def test_the_grid_is_capped_and_the_block_is_the_specs_unless_the_kernel_cannot_run_it(standin, gpu):
+    spec, x = g.map(lambda x: x + 1, block_size=512), np.arange(300_000)
+    for limit in (1024, 384):
+        standin.configure(max_threads=limit)
+        with g.Kernel(spec, gpu) as kernel:
+            assert_same_bits(kernel(x), x + 1)
+        launch = standin.launches[-1]
+        assert launch.block == (min(limit, 512), 1, 1)
+        assert launch.grid[0] * launch.block[0] * 2 < len(x)
+
+
+def test_each_device_gets_code_for_its_own_arch(standin, gpu):
+    archs = {"cuda": ["sm_75", "sm_89", "sm_130"], "hip": ["gfx90a", "gfx1201", "gfx1030"]}[gpu]
+    standin.configure(devices=archs)
+    kernels = [g.Kernel(increment, gpu, device=index) for index in range(3)]
+    assert [kernel([1]).tolist() for kernel in kernels] == [[2]] * 3
+    assert [launch.device for launch in standin.launches] == [0, 1, 2]
+
+
+def test_a_handle_works_from_a_thread_that_did_not_open_it(standin, gpu):
+    results = []
+    with g.Kernel(increment, gpu) as kernel:
+        thread = threading.Thread(target=lambda: results.append(kernel([1.0]).tolist()))
+        thread.start()
+        thread.join()
+    assert results == [[2]]
+
+
+def test_the_callers_cuda_context_is_left_current(drivers):
+    cuda, own, current = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    with g.Kernel(increment, "cuda") as kernel:
+        assert cuda.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value is None
+        assert cuda.cuCtxCreate_v2(ctypes.byref(own), 0, 0) == 0
+        assert kernel([1]).tolist() == [2]
+    assert cuda.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value == own.value
+    assert cuda.cuCtxDestroy_v2(own) == 0
+
+
+def test_the_callers_hip_device_is_left_current(drivers):
+    from hip import hip
+
+    drivers["hip"].configure(devices=["gfx1100"] * 2)
+    hip.hipInit(0)
+    hip.hipSetDevice(1)
+    with g.Kernel(increment, "hip") as kernel:
+        assert kernel([1]).tolist() == [2]
+    assert hip.hipGetDevice()[1] == 1 and drivers["hip"].launches[0].device == 0

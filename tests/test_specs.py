@@ -1,0 +1,183 @@
+"""Declaring a spec, and the tools for checking one: `reference`, `check` and `inspect`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+
+import numpy as np
+import pytest
+
+import gompute_py as g
+from gompute_py.runtime.gpu import GpuDevice
+from tests.conformance.test_parameters import Inner, Period, Settings, X, configured
+from tests.support import assert_same_bits
+
+
+def test_a_spec_keeps_its_functions_face_and_takes_options():
+    @g.map(block_size=64, dtypes=[g.f32])
+    def halve(x, *, by: float = 2):
+        """Divides."""
+        return x / by
+
+    assert (halve.__name__, halve.__doc__, repr(halve)) == ("halve", "Divides.", "<gompute_py.map halve>")
+    assert list(inspect.signature(halve).parameters) == ["x", "by"]
+    assert g.map(halve.__wrapped__, name="other").__name__ == "other"
+    assert "div.rn.f32" in halve.compile("sm_75").assembly
+
+
+def test_a_string_annotation_may_name_a_local():
+    real = g.f32
+
+    @g.map
+    def cast(x: real, *, self: real) -> tuple[real, g.i8]:
+        return x, x * self
+
+    assert [r.dtype for r in cast([1], self=2)] == [g.f32, g.i8]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "error", "message"),
+    [
+        ("x", {"block_size": 0}, ValueError, "block_size must be from 1 to 1024, not 0"),
+        ("x", {"block_size": 1025}, ValueError, "block_size must be from 1 to 1024"),
+        ("x", {"block_size": 64.0}, TypeError, "block_size must be an integer"),
+        ("x", {"block_size": True}, TypeError, "block_size must be an integer"),
+        ("x", {"name": 3}, TypeError, "name must be"),
+        ("x", {"dtypes": g.f32}, TypeError, "dtypes must be a list"),
+        ("x", {"dtypes": [str]}, TypeError, "not a supported dtype"),
+        ("x", {"dtypes": [np.longdouble]}, TypeError, "not a supported dtype"),
+        ("x, y, z", {"dtypes": [(g.f32, g.f32)]}, TypeError, "one each for x, y, z, not 2"),
+        ("x: g.f32", {"dtypes": [g.f32]}, TypeError, "takes no dtypes"),
+        ("*xs", {}, TypeError, r"takes \*xs"),
+        ("x, **params", {}, TypeError, r"takes \*\*params"),
+        ("x, *, out", {}, TypeError, "out is a reserved name"),
+        ("x, *, axis=0", {}, TypeError, "axis is a reserved name"),
+        ("x: np.ndarray", {}, TypeError, "x is annotated ndarray. It is one element"),
+        ("x: np.floating", {}, TypeError, "x is annotated floating"),
+        ("x: Missing", {}, TypeError, "'Missing' of f: x cannot be read"),
+        ("x, *, k: str", {}, TypeError, "k is annotated str"),
+        ("x, *, k: tuple[int, ...]", {}, TypeError, "no fixed length"),
+        ("x, *, k: tuple[*[float] * 257]", {}, ValueError, "at most 2048"),
+    ],
+)
+def test_a_bad_declaration_is_refused_at_once(source, options, error, message):
+    namespace = {"g": g, "np": np}
+    exec(f"def f({source}): return 0", namespace)
+    with pytest.raises(error, match=message):
+        g.map(namespace["f"], **options)
+
+
+def test_only_a_function_makes_a_spec_and_only_a_spec_a_kernel():
+    for make, message in [
+        (lambda: g.map(math.sin), "needs a Python function"),
+        (lambda: g.Kernel(lambda x: x, "cpu"), "Decorate the function"),
+        (lambda: g.AutoKernel(None), "needs a spec"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            make()
+    with pytest.raises(ValueError, match="unknown backend 'gpu'"):
+        g.Kernel(configured, "gpu")
+
+
+def test_compile_names_the_generic_inputs():
+    def f(a, b: g.u8, c):
+        return a + b + c
+
+    spec = g.map(f, dtypes=[g.f32, (g.i8, g.f64)])
+    assert spec.inspect(g.f32).startswith("f: (f32, u8, f32) -> f32")
+    assert spec.inspect("int8", float).startswith("f: (i8, u8, f64) -> f64")
+    artifact = spec.compile("x86-64-v3", g.f32)
+    assert artifact.code.startswith(b"\x7fELF") and "gompute_f" in artifact.assembly
+    assert "define void @gompute_f" in artifact.llvm_ir and artifact.target == "x86-64-v3"
+    with pytest.raises(TypeError, match="generic in a, c"):
+        spec.compile("native")
+    with pytest.raises(TypeError, match="k needs an annotation"):
+        g.map(lambda x, *, k: x).compile("native", g.f32)
+
+
+def test_reference_runs_plain_python_on_numpy_scalars(capsys):
+    seen = []
+
+    @g.map
+    def inner(v: g.f64) -> g.u8:
+        print("inner")
+        return v
+
+    @g.map
+    def traced(x: g.f32, y, *, k: g.i8, w: float, period: Period):
+        seen.append([type(v) for v in (x, y, k, w, period)])
+        return inner(x * 200), 0
+
+    first, second = traced.reference([[1], [2]], 7, k=1, w=1, period=Period(days=1))
+    assert seen == [[g.f32, int, g.i8, float, g.f32]] * 2 and capsys.readouterr().out == "inner\n" * 2
+    assert_same_bits(first, np.array([[200], [255]], g.u8))
+    assert_same_bits(second, np.array([[0], [0]]))
+
+
+def test_reference_has_the_kernels_dtype_whichever_branches_ran():
+    relu = g.map(lambda x: x if x > 0 else 0)
+    for x in (np.array([-1], g.f32), np.empty((0, 2), g.f32), g.f32(1)):
+        assert_same_bits(relu.reference(x), relu(x))
+    p = Settings(Inner(7, 0.1), (-0.15, 0.25))
+    np.testing.assert_allclose(configured.reference(X, p=p), configured(X, p=p), rtol=1e-6, strict=True)
+    assert type(p.inner.w) is float
+
+
+def test_reference_says_which_element_raised():
+    with pytest.raises(ValueError, match=r"at index \(1,\): \{'x': np.float64\(-1.0\)\}"):
+        g.map(lambda x: math.sqrt(x)).reference([1.0, -1.0])
+
+
+def test_check_runs_every_gpu_and_passes_over_what_python_refuses(drivers):
+    assert g.check(g.map(lambda x, *, rtol: (math.sqrt(x) * rtol, x > 0)), X, rtol=2) is None
+    assert [len(standin.launches) for standin in drivers.values()] == [1, 1]
+    drivers["cuda"].fail("cuInit", 100)
+    with pytest.raises(AssertionError, match="raises on every element"):
+        g.check(g.map(lambda x: math.sqrt(x)), [-1.0])
+    drivers["hip"].fail("hipInit", 35)
+    with pytest.raises(g.BrokenBuildError):
+        g.check(g.map(lambda x: x), X)
+
+
+def test_check_finds_one_wrong_bit_on_a_gpu(monkeypatch):
+    run = GpuDevice.run
+
+    def faulty(self, kernel, job):
+        fault = run(self, kernel, job)
+        job.outputs[1][3] *= -1
+        return fault
+
+    monkeypatch.setattr(GpuDevice, "run", faulty)
+    with pytest.raises(
+        AssertionError, match=r"output 1 at index \(3,\) is .*\(0\.0\) on the cpu and .*\(-0\.0\) on "
+    ):
+        g.check(g.map(lambda x: (x, x)), X)
+
+
+def test_check_finds_a_departure_from_python():
+    with pytest.raises(AssertionError, match=f"on the cpu and {2**64} in plain Python"):
+        g.check(g.map(lambda x: int(x) * 4), [1, 2**62])
+    drifts = g.map(lambda x: (math.sqrt(x) + 1000) - 1000)
+    with pytest.raises(AssertionError, match="in plain Python"):
+        g.check(drifts, np.array([2e-6], g.f32))
+    g.check(drifts, np.array([2e-6], g.f32), atol=1e-4)
+
+
+def test_inspect_shows_types_f64_and_the_vector_width():
+    def helper(v):
+        return v * np.sqrt(2.0)
+
+    def kernel(x):
+        s = 0.0
+        for i in range(4):
+            s += x * i
+        return g.f32(helper(s))
+
+    text = g.map(kernel).inspect(g.f32)
+    assert "variables of kernel:\n  x: f32\n  s: float, then f32\n  i: int\n" in text
+    assert "variables of helper:\n  v: f32\n" in text
+    assert f"float64 is used at test_specs.py:{helper.__code__.co_firstlineno + 1}, in helper" in text
+    assert "vectorised: " in text
+    assert "float64" not in g.map(lambda x: x * math.sqrt(2)).inspect(g.f32) + g.map(kernel).inspect(g.f64)
+    assert "one element at a time" in g.map(lambda a, b: a // b).inspect(g.i64)
