@@ -1,5 +1,6 @@
 """`spec.compile`: outside tools accept the code, for every arch, with no GPU."""
 
+import ctypes
 import io
 import math
 import re
@@ -12,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from llvmlite import ir
 
 import gompute_py as g
-from gompute_hip import emitter, linker
+from gompute_hip import comgr, emitter, linker
 from gompute_py.codegen.emit import DOUBLE, Code
 from gompute_py.codegen.machine import Machine
 from gompute_py.core.targets import CPU_ARCHS, HIP_ARCHS, PTX_VERSIONS
@@ -177,13 +178,62 @@ def test_a_frozen_app_emits_the_same_image_in_process(monkeypatch):
 
 @pytest.mark.parametrize("works", [True, False])
 def test_rocms_linker_is_tried_first_and_passed_over_if_it_fails(tmp_path, monkeypatch, works):
-    zig = next(command for command in linker._linkers() if command[1:] == ["ld.lld"])
+    zig = tools.installed_file("ziglang", "ziglang/zig")
     script = tmp_path / "llvm/bin/ld.lld"
     script.parent.mkdir(parents=True)
     script.write_text(
-        f"#!/bin/sh\ntouch '{tmp_path}/ran'\n" + (f"exec '{zig[0]}' ld.lld \"$@\"" if works else "exit 1")
+        f"#!/bin/sh\ntouch '{tmp_path}/ran'\n" + (f"exec '{zig}' ld.lld \"$@\"" if works else "exit 1")
     )
     script.chmod(stat.S_IRWXU)
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     assert tools.read_hsaco(g.map(lambda x: x).compile("gfx90a", g.f32).code).arch == "gfx90a"
     assert (tmp_path / "ran").exists()
+
+
+class FakeComgr:
+    """Records the calls, and links by reversing the bytes."""
+
+    def __init__(self, major, failing=""):
+        self.major, self.failing, self.calls = major, failing, []
+
+    def __getattr__(self, name):
+        def function(*args):
+            self.calls.append((name.removeprefix("amd_comgr_"), args))
+            if name.endswith("get_version"):
+                args[0]._obj.value = self.major
+            elif name.endswith("set_data"):
+                self.image = args[2][::-1]
+            elif name == "amd_comgr_get_data" and args[2] is None:
+                args[1]._obj.value = len(self.image)
+            elif name == "amd_comgr_get_data":
+                ctypes.memmove(args[2], self.image, len(self.image))
+            return int(name == f"amd_comgr_{self.failing}")
+
+        return function
+
+
+@pytest.mark.parametrize(("major", "action"), [(2, 9), (3, 7)])
+def test_comgr_is_asked_for_its_versions_link_action(major, action):
+    library = FakeComgr(major)
+    assert comgr.link(library, b"a\0b", "gfx90a") == b"b\0a"
+    assert dict(library.calls)["do_action"][0] == action
+
+
+def test_a_failing_or_unknown_comgr_is_an_error_that_leaks_no_handle():
+    with pytest.raises(OSError, match="not a known version"):
+        comgr.link(FakeComgr(4), b"", "gfx90a")
+    library = FakeComgr(3, failing="do_action")
+    with pytest.raises(OSError, match="do_action failed"):
+        comgr.link(library, b"", "gfx90a")
+    verbs = [name.partition("_")[0] for name, _ in library.calls]
+    assert verbs.count("create") == verbs.count("destroy") + verbs.count("release") == 4
+
+
+def test_an_installed_comgr_links_a_sound_image(monkeypatch):
+    installed = [pair for pair in linker._linkers() if pair[0] in comgr.LIBRARY_NAMES]
+    if not installed:
+        pytest.skip("ROCm is not installed")
+    monkeypatch.setattr(linker, "_linkers", lambda: installed)
+    for arch in ("gfx90a", "gfx942", "gfx1030", "gfx1100"):
+        image = tools.read_hsaco(g.map(mixed.__wrapped__).compile(arch).code)
+        assert image.arch == arch and image.ir and not image.undefined_symbols

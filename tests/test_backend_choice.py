@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -133,7 +134,9 @@ def test_two_broken_gpus_share_one_warning(drivers, spec):
 @pytest.mark.parametrize("linkers", [[], [[sys.executable, "-c", "raise SystemExit('too old')"]]], ids=len)
 def test_an_amd_gpu_with_no_working_linker_is_broken(drivers, spec, monkeypatch, linkers):
     drivers["cuda"].configure(devices=[])
-    monkeypatch.setattr(linker, "_linkers", lambda: linkers)
+    monkeypatch.setattr(
+        linker, "_linkers", lambda: [("old", partial(linker._run, command)) for command in linkers]
+    )
     check_broken(spec, "hip", f"{'too old' if linkers else 'no linker'}.*hip-build", "cpu")
 
 

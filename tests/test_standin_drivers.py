@@ -28,7 +28,7 @@ ONE = np.array(1, np.int32)
 
 
 @pytest.fixture(params=["cuda", "hip"])
-def gpu(request):
+def device(request):
     with connect(request.param) as client:
         yield client
 
@@ -45,182 +45,182 @@ def hip():
         yield client
 
 
-def load(gpu, name="k"):
-    return gpu.function(gpu.load(samples.image(ADD, gpu.arch)), name)
+def load(device, name="k"):
+    return device.function(device.load(samples.image(ADD, device.arch)), name)
 
 
-def test_a_launch_waits_to_run_and_keeps_the_arguments_it_was_given(gpu):
-    kernel, data, amount = load(gpu), gpu.upload(np.arange(8, dtype=np.int32)), np.array(10, np.int32)
-    gpu.launch(kernel, 2, 4, data, amount)
+def test_a_launch_waits_to_run_and_keeps_the_arguments_it_was_given(device):
+    kernel, data, amount = load(device), device.upload(np.arange(8, dtype=np.int32)), np.array(10, np.int32)
+    device.launch(kernel, 2, 4, data, amount)
     amount[...] = 100
-    gpu.launch(kernel, 1, 1, data, amount)
-    assert [(each.grid, each.block) for each in gpu.standin.launches] == [
+    device.launch(kernel, 1, 1, data, amount)
+    assert [(each.grid, each.block) for each in device.standin.launches] == [
         ((2, 1, 1), (4, 1, 1)),
         ((1, 1, 1),) * 2,
     ]
-    assert not gpu.standin.accesses
-    assert gpu.download(data, 8, np.int32).tolist() == [110, *range(11, 18)]
-    assert gpu.standin.accesses == {4: 18}
+    assert not device.standin.accesses
+    assert device.download(data, 8, np.int32).tolist() == [110, *range(11, 18)]
+    assert device.standin.accesses == {4: 18}
 
 
-def test_freeing_memory_first_runs_the_launches_that_use_it(gpu):
-    gpu.launch(load(gpu), 1, 1, data := gpu.allocate(4), ONE)
-    gpu.free(data)
-    assert gpu.standin.accesses == {4: 2}
+def test_freeing_memory_first_runs_the_launches_that_use_it(device):
+    device.launch(load(device), 1, 1, data := device.allocate(4), ONE)
+    device.free(data)
+    assert device.standin.accesses == {4: 2}
 
 
-def test_fresh_memory_is_poisoned_and_not_at_a_host_address(gpu):
-    pointer = gpu.allocate(5)
+def test_fresh_memory_is_poisoned_and_not_at_a_host_address(device):
+    pointer = device.allocate(5)
     assert pointer >= 2**56 and pointer % 256 == 0
-    assert gpu.download(pointer, 5, np.uint8).tolist() == [0xA5] * 5
-    with refused(gpu, 1, "not a host address"):
-        gpu.call(gpu.names["upload"], pointer, pointer, 5)
+    assert device.download(pointer, 5, np.uint8).tolist() == [0xA5] * 5
+    with refused(device, 1, "not a host address"):
+        device.call(device.names["upload"], pointer, pointer, 5)
 
 
-def test_copies_are_held_to_the_exact_size(gpu):
-    pointer = gpu.allocate(5)
-    gpu.upload(np.zeros(2, np.uint8), pointer + 3)
-    with refused(gpu, 1, "not in an allocation"):
-        gpu.upload(np.zeros(2, np.uint8), pointer + 4)
-    with refused(gpu, 1, "not in an allocation"):
-        gpu.download(pointer - 1, 1, np.uint8)
+def test_copies_are_held_to_the_exact_size(device):
+    pointer = device.allocate(5)
+    device.upload(np.zeros(2, np.uint8), pointer + 3)
+    with refused(device, 1, "not in an allocation"):
+        device.upload(np.zeros(2, np.uint8), pointer + 4)
+    with refused(device, 1, "not in an allocation"):
+        device.download(pointer - 1, 1, np.uint8)
 
 
 @pytest.mark.parametrize(("offset", "threads"), [(0, 4), (-4, 1), (2**40, 1)])
-def test_an_out_of_bounds_kernel_poisons_the_context_until_reset(gpu, offset, threads):
-    gpu.launch(load(gpu), 1, threads, gpu.allocate(15) + offset, ONE)
-    with refused(gpu, 700, "out-of-bounds access of 4 bytes"):
-        gpu.synchronize()
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.allocate(4)
-    gpu.standin.reset()
-    gpu.select(0)
-    gpu.synchronize()
+def test_an_out_of_bounds_kernel_poisons_the_context_until_reset(device, offset, threads):
+    device.launch(load(device), 1, threads, device.allocate(15) + offset, ONE)
+    with refused(device, 700, "out-of-bounds access of 4 bytes"):
+        device.synchronize()
+    with refused(device, 700, "out-of-bounds"):
+        device.allocate(4)
+    device.standin.reset()
+    device.select(0)
+    device.synchronize()
 
 
-def test_a_misaligned_kernel_faults(gpu):
-    gpu.launch(load(gpu), 1, 1, gpu.allocate(16) + 2, ONE)
-    with refused(gpu, 716 if gpu.arch == "sm_75" else 700, "misaligned"):
-        gpu.synchronize()
+def test_a_misaligned_kernel_faults(device):
+    device.launch(load(device), 1, 1, device.allocate(16) + 2, ONE)
+    with refused(device, 716 if device.arch == "sm_75" else 700, "misaligned"):
+        device.synchronize()
 
 
-def test_freed_memory_stays_unusable(gpu):
-    kernel, pointer = load(gpu), gpu.allocate(8)
-    with refused(gpu, 1, "not a live allocation"):
-        gpu.free(pointer + 4)
-    gpu.free(pointer)
-    gpu.allocate(8)
-    with refused(gpu, 1, "not a live allocation"):
-        gpu.free(pointer)
-    gpu.launch(kernel, 1, 1, pointer, ONE)
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.synchronize()
+def test_freed_memory_stays_unusable(device):
+    kernel, pointer = load(device), device.allocate(8)
+    with refused(device, 1, "not a live allocation"):
+        device.free(pointer + 4)
+    device.free(pointer)
+    device.allocate(8)
+    with refused(device, 1, "not a live allocation"):
+        device.free(pointer)
+    device.launch(kernel, 1, 1, pointer, ONE)
+    with refused(device, 700, "out-of-bounds"):
+        device.synchronize()
 
 
-def test_live_objects_are_counted_and_released_even_after_a_fault(gpu):
+def test_live_objects_are_counted_and_released_even_after_a_fault(device):
     def live():
-        return np.array([gpu.standin.live_allocations, gpu.standin.live_modules])
+        return np.array([device.standin.live_allocations, device.standin.live_modules])
 
     gc.collect()  # Other tests' garbage may hold device memory.
     before = live()
-    module, pointer = gpu.load(samples.image(ADD, gpu.arch)), gpu.allocate(1)
+    module, pointer = device.load(samples.image(ADD, device.arch)), device.allocate(1)
     assert (live() - before).tolist() == [1, 1]
-    gpu.launch(gpu.function(module), 1, 1, pointer, ONE)
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.free(pointer)
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.unload(module)
+    device.launch(device.function(module), 1, 1, pointer, ONE)
+    with refused(device, 700, "out-of-bounds"):
+        device.free(pointer)
+    with refused(device, 700, "out-of-bounds"):
+        device.unload(module)
     assert (live() - before).tolist() == [0, 0]
 
 
-def test_memory_runs_out_and_comes_back(gpu):
-    gpu.standin.configure(devices=[gpu.arch] * 4, memory=100)
-    gpu.select(3)
-    pointer = gpu.allocate(60)
-    with refused(gpu, 2, "40 free"):
-        gpu.allocate(41)
-    gpu.free(pointer)
-    gpu.free(gpu.allocate(100))
+def test_memory_runs_out_and_comes_back(device):
+    device.standin.configure(devices=[device.arch] * 4, memory=100)
+    device.select(3)
+    pointer = device.allocate(60)
+    with refused(device, 2, "40 free"):
+        device.allocate(41)
+    device.free(pointer)
+    device.free(device.allocate(100))
 
 
-def test_dead_and_unknown_handles_are_refused(gpu):
-    module = gpu.load(samples.image(ADD, gpu.arch))
-    kernel = gpu.function(module, "small")
-    with refused(gpu, 500, "no kernel 'missing'"):
-        gpu.function(module, "missing")
-    with refused(gpu, 400, "null stream"):
-        gpu.launch(kernel, 1, 1, stream=8)
-    gpu.unload(module)
-    with refused(gpu, 400, "not a live function"):
-        gpu.launch(kernel, 1, 1)
-    with refused(gpu, 400, "not a live module"):
-        gpu.unload(module)
+def test_dead_and_unknown_handles_are_refused(device):
+    module = device.load(samples.image(ADD, device.arch))
+    kernel = device.function(module, "small")
+    with refused(device, 500, "no kernel 'missing'"):
+        device.function(module, "missing")
+    with refused(device, 400, "null stream"):
+        device.launch(kernel, 1, 1, stream=8)
+    device.unload(module)
+    with refused(device, 400, "not a live function"):
+        device.launch(kernel, 1, 1)
+    with refused(device, 400, "not a live module"):
+        device.unload(module)
 
 
-def test_one_devices_objects_are_refused_on_another(gpu):
-    gpu.standin.configure(devices=[gpu.arch] * 2)
-    kernel, pointer = load(gpu), gpu.allocate(4)
-    with refused(gpu, 101, "no device 2"):
-        gpu.select(2)
-    gpu.select(1)
-    with refused(gpu, 400, "not a live function"):
-        gpu.launch(kernel, 1, 1, pointer, ONE)
-    with refused(gpu, 1, "not in an allocation"):
-        gpu.download(pointer, 1, np.int32)
-    module = gpu.load(samples.image(ADD, gpu.arch))
-    gpu.launch(gpu.function(module), 1, 1, pointer, ONE)
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.unload(module)
+def test_one_devices_objects_are_refused_on_another(device):
+    device.standin.configure(devices=[device.arch] * 2)
+    kernel, pointer = load(device), device.allocate(4)
+    with refused(device, 101, "no device 2"):
+        device.select(2)
+    device.select(1)
+    with refused(device, 400, "not a live function"):
+        device.launch(kernel, 1, 1, pointer, ONE)
+    with refused(device, 1, "not in an allocation"):
+        device.download(pointer, 1, np.int32)
+    module = device.load(samples.image(ADD, device.arch))
+    device.launch(device.function(module), 1, 1, pointer, ONE)
+    with refused(device, 700, "out-of-bounds"):
+        device.unload(module)
 
 
 @pytest.mark.parametrize(
     ("grid", "block"), [(0, 1), (1, 0), ((1, 0), 1), (2**31, 1), ((1, 65536), 1), (1, 1025), (1, (1, 1, 65))]
 )
-def test_empty_and_oversize_shapes_are_refused(gpu, grid, block):
-    with refused(gpu, 1, "is empty or exceeds"):
-        gpu.launch(load(gpu), grid, block, 0, ONE)
+def test_empty_and_oversize_shapes_are_refused(device, grid, block):
+    with refused(device, 1, "is empty or exceeds"):
+        device.launch(load(device), grid, block, 0, ONE)
 
 
-def test_a_block_is_held_to_the_functions_limits(gpu):
-    kernel, small, exact = (load(gpu, name) for name in ("k", "small", "exact"))
-    assert gpu.max_threads(kernel) == 1024
-    gpu.standin.configure(max_threads=256)
-    assert [gpu.max_threads(each) for each in (kernel, small, exact)] == [256, 128, 64]
-    with refused(gpu, 701, "more than 256"):
-        gpu.launch(kernel, 1, (16, 17), 0, ONE)
-    with refused(gpu, 701, "more than 128"):
-        gpu.launch(small, 1, 129)
-    with refused(gpu, 1, "must be (64, 1, 1)"):
-        gpu.launch(exact, 1, 32)
-    gpu.launch(exact, 1, 64)
+def test_a_block_is_held_to_the_functions_limits(device):
+    kernel, small, exact = (load(device, name) for name in ("k", "small", "exact"))
+    assert device.max_threads(kernel) == 1024
+    device.standin.configure(max_threads=256)
+    assert [device.max_threads(each) for each in (kernel, small, exact)] == [256, 128, 64]
+    with refused(device, 701, "more than 256"):
+        device.launch(kernel, 1, (16, 17), 0, ONE)
+    with refused(device, 701, "more than 128"):
+        device.launch(small, 1, 129)
+    with refused(device, 1, "must be (64, 1, 1)"):
+        device.launch(exact, 1, 32)
+    device.launch(exact, 1, 64)
 
 
-def test_an_injected_error_starts_and_stops_when_told(gpu):
-    name, statuses = gpu.names["synchronize"], []
-    gpu.standin.fail(name, 719, after=1, times=2)
+def test_an_injected_error_starts_and_stops_when_told(device):
+    name, statuses = device.names["synchronize"], []
+    device.standin.fail(name, 719, after=1, times=2)
     for _ in range(4):
         try:
-            statuses.append(gpu.synchronize())
+            statuses.append(device.synchronize())
         except StatusError as error:
             statuses.append(error.code)
     assert statuses == [None, 719, 719, None]
-    assert gpu.standin.calls[name] == 4
+    assert device.standin.calls[name] == 4
     with pytest.raises(ValueError, match="is not one of"):
-        gpu.standin.fail("cuMemAlloc", 2)
+        device.standin.fail("cuMemAlloc", 2)
 
 
-def test_threads_can_share_a_device(gpu):
-    kernel, data = load(gpu), gpu.upload(np.zeros(4, np.int32))
+def test_threads_can_share_a_device(device):
+    kernel, data = load(device), device.upload(np.zeros(4, np.int32))
 
     def work(_):
-        gpu.select(0)
+        device.select(0)
         for _ in range(25):
-            gpu.launch(kernel, 1, 4, data, ONE)
-            gpu.free(gpu.allocate(4))
+            device.launch(kernel, 1, 4, data, ONE)
+            device.free(device.allocate(4))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-    assert gpu.download(data, 4, np.int32).tolist() == [100] * 4
+    assert device.download(data, 4, np.int32).tolist() == [100] * 4
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])

@@ -116,7 +116,7 @@ EMPTY = "define KERNEL void @k(GLOBAL %out) { ret void }"
 
 
 @pytest.fixture(params=["cuda", "hip"])
-def gpu(request):
+def device(request):
     ir = KERNELS
     for placeholder, spelling in VENDOR_SPELLINGS[request.param].items():
         ir = ir.replace(placeholder, spelling)
@@ -132,69 +132,81 @@ def hip():
         yield client
 
 
-def test_threads_leave_a_loop_at_their_own_pace(gpu):
+def test_threads_leave_a_loop_at_their_own_pace(device):
     def steps(n):
         return 0 if n <= 1 else 1 + steps(3 * n + 1 if n % 2 else n // 2)
 
-    gpu.run("collatz", 3, 32, out := gpu.allocate(4 * 96))
-    assert gpu.download(out, 96, np.int32).tolist() == [steps(n) for n in range(96)]
+    device.run("collatz", 3, 32, out := device.allocate(4 * 96))
+    assert device.download(out, 96, np.int32).tolist() == [steps(n) for n in range(96)]
 
 
-def test_each_thread_takes_its_own_case(gpu):
-    gpu.run("cases", 1, 6, out := gpu.upload(np.full(6, -1)))
+def test_each_thread_takes_its_own_case(device):
+    device.run("cases", 1, 6, out := device.upload(np.full(6, -1)))
     expected = [(-1 << 8) + 1, (-1 << 16) + 2, (-1 << 32) + 3, 4, (-1 << 24) + 0x010101, -1]
-    assert gpu.download(out, 6, np.int64).tolist() == expected
+    assert device.download(out, 6, np.int64).tolist() == expected
 
 
-def test_aggregates_private_arrays_and_tables_are_read_where_they_are(gpu):
-    gpu.run(
-        "aggregates", 1, 4, np.array(200, np.uint8), out := gpu.allocate(16), np.array([3, 0, 4, 1]), SCALARS
+def test_aggregates_private_arrays_and_tables_are_read_where_they_are(device):
+    device.run(
+        "aggregates",
+        1,
+        4,
+        np.array(200, np.uint8),
+        out := device.allocate(16),
+        np.array([3, 0, 4, 1]),
+        SCALARS,
     )
-    assert gpu.download(out, 4, np.int32).tolist() == [130, 180, 200, 170]
-    assert gpu.standin.accesses == {4: 4}
+    assert device.download(out, 4, np.int32).tolist() == [130, 180, 200, 170]
+    assert device.standin.accesses == {4: 4}
 
 
-def test_an_argument_can_be_indexed_in_place(gpu):
-    gpu.run("in_place", 2, 2, out := gpu.allocate(32), np.array([5, 6, 7, 8]))
-    assert gpu.download(out, 4, np.int64).tolist() == [5, 6, 7, 8]
+def test_an_argument_can_be_indexed_in_place(device):
+    device.run("in_place", 2, 2, out := device.allocate(32), np.array([5, 6, 7, 8]))
+    assert device.download(out, 4, np.int64).tolist() == [5, 6, 7, 8]
 
 
 @pytest.mark.parametrize(("threads", "last"), [(4, 5), (5, 0)], ids=["table", "private array"])
-def test_tables_and_private_arrays_have_bounds(gpu, threads, last):
-    gpu.run(
-        "aggregates", 1, threads, np.array(0, np.uint8), gpu.allocate(20), np.array([0, 0, 0, last]), SCALARS
+def test_tables_and_private_arrays_have_bounds(device, threads, last):
+    device.run(
+        "aggregates",
+        1,
+        threads,
+        np.array(0, np.uint8),
+        device.allocate(20),
+        np.array([0, 0, 0, last]),
+        SCALARS,
     )
-    with refused(gpu, 700, "out-of-bounds"):
-        gpu.synchronize()
+    with refused(device, 700, "out-of-bounds"):
+        device.synchronize()
 
 
-def test_one_load_can_reach_two_allocations_and_needs_its_whole_alignment(gpu):
-    even, odd = gpu.upload(np.arange(4, dtype=np.int32)), gpu.upload(np.arange(4, 10, dtype=np.int32))
-    gpu.run("either", 1, 3, even, odd, out := gpu.allocate(48))
-    assert gpu.download(out, 12, np.int32).tolist() == [*range(8), *range(4)]
-    assert gpu.standin.accesses == {16: 6}
-    gpu.run("either", 1, 3, even, odd + 8, out)
-    with refused(gpu, 716 if gpu.arch == "sm_75" else 700, "misaligned access of 16 bytes"):
-        gpu.synchronize()
+def test_one_load_can_reach_two_allocations_and_needs_its_whole_alignment(device):
+    even, odd = device.upload(np.arange(4, dtype=np.int32)), device.upload(np.arange(4, 10, dtype=np.int32))
+    device.run("either", 1, 3, even, odd, out := device.allocate(48))
+    assert device.download(out, 12, np.int32).tolist() == [*range(8), *range(4)]
+    assert device.standin.accesses == {16: 6}
+    device.run("either", 1, 3, even, odd + 8, out)
+    with refused(device, 716 if device.arch == "sm_75" else 700, "misaligned access of 16 bytes"):
+        device.synchronize()
 
 
-def test_division_by_zero_is_a_fault(gpu):
-    gpu.run("divide", 1, 1, gpu.allocate(4), np.array(1, np.int32), np.array(0, np.int32))
-    with refused(gpu, 719, "division by zero"):
-        gpu.synchronize()
+def test_division_by_zero_is_a_fault(device):
+    device.run("divide", 1, 1, device.allocate(4), np.array(1, np.int32), np.array(0, np.int32))
+    with refused(device, 719, "division by zero"):
+        device.synchronize()
 
 
-@pytest.mark.parametrize("gpu", ["hip"], indirect=True)
-def test_a_division_that_overflows_is_a_fault_and_not_a_signal(gpu):
-    gpu.run("divide", 1, 1, gpu.allocate(4), np.array(-(2**31), np.int32), np.array(-1, np.int32))
-    with refused(gpu, 719, "overflow"):
-        gpu.synchronize()
+@pytest.mark.parametrize("device", ["hip"], indirect=True)
+def test_a_division_that_overflows_is_a_fault_and_not_a_signal(device):
+    device.run("divide", 1, 1, device.allocate(4), np.array(-(2**31), np.int32), np.array(-1, np.int32))
+    with refused(device, 719, "overflow"):
+        device.synchronize()
 
 
-def test_a_trap_is_a_fault(gpu):
-    gpu.run("trap", 1, 1)
-    with refused(gpu, 719, "trapped"):
-        gpu.synchronize()
+def test_a_trap_is_a_fault(device):
+    device.run("trap", 1, 1)
+    with refused(device, 719, "trapped"):
+        device.synchronize()
 
 
 def test_hidden_arguments_describe_the_launch(hip):

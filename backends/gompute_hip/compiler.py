@@ -47,5 +47,5 @@ def build(program: Program, arch: str) -> Artifact:
     )
     add_gpu_entry(module, program, symbol, Dialect("amdgpu_kernel", _geometry))
     text = machine.optimise(module, program.name)
-    image = link(emitter.object_code(machine, _with_own_ir(text)))
+    image = link(emitter.object_code(machine, _with_own_ir(text)), arch)
     return Artifact(arch, image, text, symbol, program.interface, partial(emitter.assembly, machine, text))

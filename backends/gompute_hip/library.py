@@ -31,9 +31,13 @@ class Library:
             raise BackendUnavailableError(
                 f"hip-python {cause}. For AMD GPUs: pip install 'gompute-py[hip]'"
             ) from None
-        # Any other call raises, and some print, when the runtime is missing.
-        if not hasattr(hip, "has_symbol") or not hip.has_symbol("hipInit"):
-            raise BackendUnavailableError("no ROCm runtime (hip-python 10 or later finds no libamdhip64)")
+        try:
+            hip.hipRuntimeGetVersion()
+        except RuntimeError as error:
+            said = str(error).partition("': b")[2][1:-1] or error  # the loader's words, out of a bytes repr
+            raise BackendUnavailableError(f"no ROCm runtime ({said})") from None
+        except ValueError:
+            pass  # an unknown status, which `call` reports
         self.hip: Any = hip
 
     def call(self, function: str, *args: Any) -> Any:

@@ -1,50 +1,62 @@
 """Links an AMDGPU object, since llvmlite has no linker."""
 
+import ctypes
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from gompute_hip import comgr
 from gompute_py.core.errors import BrokenBuildError
 
+Linker = Callable[[bytes, str], bytes]  # from an object file and its arch
+
 _TIMEOUT_SECONDS = 120
-_FIX = "Install ROCm's LLVM, or the extra: pip install 'gompute-py[hip-build]'"
+_FIX = "Update ROCm, or install the extra: pip install 'gompute-py[hip-build]'"
 
 
-def _linkers() -> Iterator[list[str]]:
-    """ROCm's own lld, then the one in the ziglang package, then any on the PATH, which may be too old."""
-    for root in dict.fromkeys(
-        filter(None, (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"))
+def _linkers() -> Iterator[tuple[str, Linker]]:
+    """ROCm's own tools, then the lld in the ziglang package, then any on the PATH, which may be too old."""
+    roots = list(dict.fromkeys(filter(None, [*map(os.environ.get, ("ROCM_PATH", "HIP_PATH")), "/opt/rocm"])))
+    for root, folder in itertools.product(roots, ("llvm/bin", "lib/llvm/bin", "bin")):
+        if found := shutil.which("ld.lld", path=os.path.join(root, folder)):
+            yield found, partial(_run, [found])
+    for folder, name in itertools.product(
+        [*(os.path.join(root, "lib") for root in roots), ""], comgr.LIBRARY_NAMES
     ):
-        for folder in ("llvm/bin", "lib/llvm/bin", "bin"):
-            if found := shutil.which("ld.lld", path=os.path.join(root, folder)):
-                yield [found]
+        try:
+            library = ctypes.CDLL(os.path.join(folder, name))
+        except OSError:
+            continue
+        yield name, partial(comgr.link, library)
     package = find_spec("ziglang")
     if package and package.origin and (found := shutil.which("zig", path=os.path.dirname(package.origin))):
-        yield [found, "ld.lld"]
+        yield found, partial(_run, [found, "ld.lld"])
     if found := shutil.which("ld.lld"):
-        yield [found]
+        yield found, partial(_run, [found])
 
 
-def link(code: bytes) -> bytes:
+def link(code: bytes, arch: str) -> bytes:
     failures = []
-    for linker in _linkers():
+    for name, linker in _linkers():
         try:
-            return _run(linker, code)
+            return linker(code, arch)
         except subprocess.CalledProcessError as error:
-            failures.append(f"{linker[0]}: {' '.join(error.stderr.split())[:300]}")
+            failures.append(f"{name}: {' '.join(error.stderr.split())[:300]}")
         except (OSError, subprocess.TimeoutExpired) as error:
-            failures.append(f"{linker[0]}: {error}")
+            failures.append(f"{name}: {error}")
     cause = (
         f"every linker failed ({'; '.join(failures)})" if failures else "there is no linker for AMD GPU code"
     )
     raise BrokenBuildError(f"{cause}. {_FIX}")
 
 
-def _run(linker: list[str], code: bytes) -> bytes:
+def _run(linker: list[str], code: bytes, arch: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="gompute-") as folder:
         source, image = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
         source.write_bytes(code)
