@@ -43,6 +43,8 @@ ANSWERS = {
     "mov.b32 %r1, 0x12345678; { .reg .b16 t; mov.b32 {t, %rs0}, %r1; mov.b32 %r0, {%rs0, t}; }": 0x56781234,
     "mov.b32 %r0, 1; { .reg .b32 %r0; mov.b32 %r0, 2; }": 1,
     "mov.b32 %r0, 1; setp.eq.b32 %p0, %r0, 1; @%p0 add.s32 %r0, %r0, 2; @!%p0 add.s32 %r0, %r0, 4;": 3,
+    "atom.exch.b32 %r0, [%rd0], 5; red.relaxed.gpu.global.add.s32 [%rd0], -7; ld.b32 %r0, [%rd0];": 2**32 - 2,
+    "st.b32 [%rd0], 5; red.max.s32 [%rd0], -1; atom.acq_rel.sys.global.min.u32 %r0, [%rd0], 1;": 5,
 }
 STORE = "st.global.b32 [%rd0], %r0;"
 
@@ -82,6 +84,12 @@ def test_ptxas_agrees_that_those_instructions_exist(version, tmp_path):
         ("sqrt.approx.f32 %r0, %r1;", "other bits"),
         ("add.sat.s32 %r0, %r1, %r2;", "unknown"),
         ("ld.shared.b32 %r0, [%rd0];", "unknown"),
+        ("atom.global.add.f32 %r0, [%rd0], %r1;", "unknown"),
+        ("red.global.add.f64 [%rd0], %rd1;", "unknown"),
+        ("atom.relaxed.cta.global.add.u32 %r0, [%rd0], 1;", "unknown"),
+        ("atom.shared.add.u32 %r0, [%rd0], 1;", "unknown"),
+        ("red.global.exch.b32 [%rd0], 1;", "unknown"),
+        ("atom.global.add.u32 %rd1, [%rd0], 1;", "has 64 bits"),
         ("bar.sync 0;", "unknown"),
         (".shared .b32 tile;", "unknown statement"),
         ("mov.u32 %r0, %laneid;", "not a declared name"),
@@ -108,6 +116,7 @@ def test_what_is_unknown_or_inexact_is_refused_at_load(cuda, body, reason):
         ("ld.param.b64 %rd1, [pointer+8];", 700, "param space"),
         ("ld.const.b32 %r0, [%rd0];", 700, "const space"),
         ("st.param.b64 [pointer], %rd0;", 700, "read-only"),
+        (".local .b32 own; red.add.u32 [own], 1;", 700, "global space"),
         ("list: .branchtargets end; brx.idx 1, list; end:", 719, "past the end"),
     ],
 )

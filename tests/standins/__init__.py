@@ -3,7 +3,8 @@
 Each replaces its vendor's shared library, and runs kernels on the host: CUDA's by interpreting the
 PTX, HIP's by compiling the LLVM IR that the image carries. A stand-in is not a GPU. It shows that
 the host code follows the API and that the emitted code computes the right bits as the vendor's
-documents describe them. It says nothing about speed, races, or the machine code of a real card.
+documents describe them. It says nothing about speed or the machine code of a real card. Threads
+take turns in a shuffled order, which exposes code that relies on their order, but not every race.
 """
 
 import ctypes

@@ -92,7 +92,7 @@ class StandIn:
     Attributes:
         calls: How often each exported function was called, whatever it returned.
         launches: The launches that were accepted, whether or not they have run yet.
-        accesses: Kernels' loads and stores of allocated memory, counted per thread by width in bytes.
+        accesses: Kernels' loads, stores and atomics on allocations, counted per thread by width in bytes.
         last_fault: Why the stand-in last refused a call.
     """
 

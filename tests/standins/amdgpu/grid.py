@@ -1,6 +1,7 @@
 """Compiles retargeted IR for the host, and runs it over a grid with native/grid.c."""
 
 import ctypes
+import math
 import weakref
 from collections import Counter
 
@@ -10,6 +11,7 @@ import numpy as np
 from .. import libraries
 from ..errors import Code, Refusal
 from ..memory import Region
+from ..schedule import shuffled
 from ..standin import Launch
 from .kernarg import Layout
 from .retarget import RUNTIME, Fault, entry_name, retarget
@@ -66,10 +68,13 @@ class HostKernel:
         kernarg = self._layout.fill(launch)
         regions = [(region.address, region.size, region.data.ctypes.data) for region in allocations.values()]
         table, report = np.array(regions, np.uint64), np.zeros(2 + _WIDTHS, np.uint64)
+        block_order, thread_order = shuffled(math.prod(launch.grid)), shuffled(math.prod(launch.block))
         fault = libraries.loaded("hip").standin_run_grid(
             ctypes.c_void_p(self._entry),
             (ctypes.c_uint32 * 3)(*launch.grid),
             (ctypes.c_uint32 * 3)(*launch.block),
+            block_order.ctypes,
+            thread_order.ctypes,
             kernarg.ctypes,
             ctypes.c_uint64(kernarg.size),
             ctypes.c_uint64(self._layout.implicit_offset),

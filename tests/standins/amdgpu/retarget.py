@@ -25,6 +25,14 @@ class Fault(enum.IntEnum):
     TOO_MANY_OBJECTS = 6
 
 
+class Access(enum.IntEnum):
+    """What native/grid.c is asked to allow."""
+
+    LOAD = 0
+    STORE = 1
+    ATOMIC = 2
+
+
 RUNTIME = {
     "standin_access": "ptr @standin_access(ptr, i64, i64, i32)",
     "standin_expose": "void @standin_expose(ptr, i64, i32)",
@@ -55,13 +63,22 @@ _PORTABLE = re.compile(
     r"|minnum|maxnum|minimum|maximum|is\.fpclass|vector\.reduce\.(add|mul|and|or|xor|[su]min|[su]max)"
     r"|mem(cpy|move|set)|lifetime|assume|experimental\.noalias\.scope\.decl)(\..*)?"
 )
+# Scopes below the agent are left out, because they would not be atomic between workgroups. LLVM turns an
+# update that changes nothing into `or`, and one that saturates into `xchg`.
+_MODELLED_ATOMIC = (
+    r"(?:volatile )?(add|u?min|u?max|or|xchg) ptr (?!addrspace\([45]\))(.+), i(32|64) "
+    r'((?:(?!syncscope).)+?) (?:syncscope\("(?:agent|agent-one-as|one-as)"\) )?'
+    r"(?:monotonic|acquire|release|acq_rel|seq_cst), align (\d+)"
+)
 _REFUSED = {
     "a fast-math flag": r"\b(f\w+|call|select|phi) (fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b",
     "relaxed accuracy": r'!fpmath\b|"[\w-]+-fp-math"="true"',
     "flushed subnormals": r'"denormal-fp-math[\w-]*"="[^"]*(preserve-sign|positive-zero)',
     "frem, which differs on a GPU": r"= frem ",
     "an unmodelled address space": r"addrspace\((?![0145]\))",
-    "an unmodelled atomic": r"= (atomicrmw|cmpxchg|load atomic) |^\s+(store atomic|fence) ",
+    "an unmodelled atomic": (
+        rf"= atomicrmw (?!{_MODELLED_ATOMIC})|= (cmpxchg|load atomic) |^\s+(store atomic|fence) "
+    ),
     "inline assembly": r"\bcall .* asm ",
     # The host may lack the library calls that these need, and LLVM then ends the process.
     "an unmodelled type": r"(?<![\w%@.\"])(half|bfloat|fp128)\b(?![:.])|= [su](div|rem) (exact )?i128\b",
@@ -70,6 +87,7 @@ _REFUSED = {
 _VALUE = r'(?:[-\w.$]+|"[^"]*")'
 _LOAD = re.compile(rf"(\s+%{_VALUE} = load (?:volatile )?)(.+)(, align (\d+).*)")
 _STORE = re.compile(r"(\s+store (?:volatile )?)(.+)(, align (\d+).*)")
+_ATOMIC = re.compile(rf"(\s+%{_VALUE} = atomicrmw ){_MODELLED_ATOMIC}.*")
 _ALLOCA = re.compile(rf"\s+(%{_VALUE}) = alloca (.+?)(?:, i\d+ (\d+))?, align \d+.*")
 _DIVISION = re.compile(rf"\s+%{_VALUE} = ([su])(?:div|rem) (?:exact )?((?:<(\d+) x )?i(\d+)>?) (.+)")
 _CALL = re.compile(rf"(\s+(?:%{_VALUE} = )?)(?:\w*tail )?call [^@]*@(llvm\.[\w.]+)\((.*)\).*")
@@ -160,18 +178,19 @@ class _Instrumenter:
         self._lines.append(f"  {name} = {instruction}")
         return name
 
-    def _checked(self, pointer: str, size: str, alignment: str, is_store: bool) -> str:
-        return self._emit(
-            f"call ptr @standin_access(ptr {pointer}, i64 {size}, i64 {alignment}, i32 {is_store:d})"
-        )
+    def _checked(self, pointer: str, size: str, alignment: str, kind: Access) -> str:
+        return self._emit(f"call ptr @standin_access(ptr {pointer}, i64 {size}, i64 {alignment}, i32 {kind})")
 
     def _instruction(self, line: str) -> None:
         if match := _LOAD.fullmatch(line) or _STORE.fullmatch(line):
             head, operands, tail, alignment = match.groups()
             value, pointer = _split(operands, ",")  # A load has only a type where a store has its value.
             size = _stored_size(_split(value, " ")[0])
-            checked = self._checked(pointer.removeprefix("ptr "), size, alignment, match.re is _STORE)
+            kind = Access.STORE if match.re is _STORE else Access.LOAD
+            checked = self._checked(pointer.removeprefix("ptr "), size, alignment, kind)
             line = f"{head}{value}, ptr {checked}{tail}"
+        elif match := _ATOMIC.fullmatch(line):
+            line = self._atomic(line, *match.groups())
         elif match := _ALLOCA.fullmatch(line):
             size = _allocated_size(match[2], match[3] or "1")
             line += f"\n  call void @standin_expose(ptr {match[1]}, i64 {size}, i32 1)"
@@ -181,9 +200,18 @@ class _Instrumenter:
             line = self._intrinsic(line, *match.groups())
         elif re.match(r"\s+unreachable\b", line):
             self._lines.append(f"  {_REPLACED_CALLS['llvm.trap']}")
-        elif re.match(rf"\s+(store |%{_VALUE} = (load|alloca) )", line):
+        elif re.match(rf"\s+(store |%{_VALUE} = (load|alloca|atomicrmw) )", line):
             raise Refusal(Code.INVALID_IMAGE, f"this access cannot be checked: {line.strip()}")
         self._lines.append(line)
+
+    def _atomic(
+        self, line: str, head: str, operation: str, pointer: str, bits: str, value: str, alignment: str
+    ) -> str:
+        """Work-items run one at a time, so the scope, the ordering and the metadata can go."""
+        size = int(bits) // 8
+        require(int(alignment) >= size, Code.INVALID_IMAGE, f"an atomic is under-aligned: {line.strip()}")
+        checked = self._checked(pointer, str(size), alignment, Access.ATOMIC)
+        return f"{head}{operation} ptr {checked}, i{bits} {value} monotonic, align {size}"
 
     def _guard_division(self, sign: str, type_name: str, lanes: str | None, bits: str, operands: str) -> None:
         """These cases are undefined in the IR, and would kill the host with SIGFPE."""
@@ -217,14 +245,14 @@ class _Instrumenter:
             size = self._emit(f"zext {length_type} {size} to i64")
         kind = name.split(".")[1]
         if kind != "memset":
-            source = self._checked_argument(source, size, False)
-        destination = self._checked_argument(destination, size, True)
+            source = self._checked_argument(source, size, Access.LOAD)
+        destination = self._checked_argument(destination, size, Access.STORE)
         return f"  call void @llvm.{kind}({destination}, {source}, i64 {size}, i1 0)"
 
-    def _checked_argument(self, argument: str, size: str, is_store: bool) -> str:
+    def _checked_argument(self, argument: str, size: str, kind: Access) -> str:
         alignment = re.search(r"\balign (\d+)", argument)
         pointer = re.search(rf"(getelementptr .*|[%@]{_VALUE}|null)$", argument)[0]
-        return "ptr " + self._checked(pointer, size, alignment[1] if alignment else "1", is_store)
+        return "ptr " + self._checked(pointer, size, alignment[1] if alignment else "1", kind)
 
 
 def _allocated_size(type_name: str, count: str) -> str:

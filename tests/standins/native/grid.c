@@ -6,6 +6,7 @@
 
 /* amdgpu/retarget.py and amdgpu/grid.py mirror these. */
 enum { OK, OUT_OF_BOUNDS, MISALIGNED, READ_ONLY, DIVISION, TRAP, TOO_MANY_OBJECTS };
+enum { LOAD, STORE, ATOMIC };
 enum { WIDTHS = 257 };
 
 typedef struct {
@@ -65,7 +66,7 @@ static const region_t *allocation_at(uint64_t address, uint64_t size) {
 }
 
 /* Where the bytes at a kernel's address are on the host. */
-char *standin_access(uint64_t address, uint64_t size, uint64_t alignment, int is_store) {
+char *standin_access(uint64_t address, uint64_t size, uint64_t alignment, int kind) {
     if (!size) return 0;
     report->address = address;
     report->size = size;
@@ -75,37 +76,43 @@ char *standin_access(uint64_t address, uint64_t size, uint64_t alignment, int is
         if (size < WIDTHS) report->widths[size]++;
         return allocation->data + (address - allocation->address);
     }
+    if (kind == ATOMIC) standin_fault(OUT_OF_BOUNDS); /* It must reach global memory. */
     for (int at = 0; at < object_count; at++) {
         if (!holds(&objects[at].region, address, size)) continue;
-        if (is_store && !objects[at].writable) standin_fault(READ_ONLY);
+        if (kind == STORE && !objects[at].writable) standin_fault(READ_ONLY);
         return (char *)(uintptr_t)address;
     }
     _longjmp(on_fault, OUT_OF_BOUNDS);
 }
 
-/* Counts three ids up like an odometer, and is false once they are all back at zero. */
-static int advance(uint32_t *id, const uint32_t *extent) {
+static uint64_t volume(const uint32_t *extent) { return (uint64_t)extent[0] * extent[1] * extent[2]; }
+
+static void set_ids(uint32_t *id, const uint32_t *extent, uint64_t linear) {
     for (int axis = 0; axis < 3; axis++) {
-        if (++id[axis] < extent[axis]) return 1;
-        id[axis] = 0;
+        id[axis] = linear % extent[axis];
+        linear /= extent[axis];
     }
-    return 0;
 }
 
-int standin_run_grid(void (*entry)(char *), const uint32_t *grid, const uint32_t *block, char *kernarg,
+/* The orders list the linear ids of the workgroups, and of the work-items in each, as they are to run. */
+int standin_run_grid(void (*entry)(char *), const uint32_t *grid, const uint32_t *block,
+                     const int64_t *block_order, const int64_t *thread_order, char *kernarg,
                      uint64_t kernarg_size, uint64_t implicit_offset, const region_t *regions,
                      uint64_t region_count, report_t *out) {
     report = out;
     allocations = regions;
     allocation_count = region_count;
     implicit_arguments = kernarg + implicit_offset;
-    memset(ids, 0, sizeof ids);
     int fault = _setjmp(on_fault);
     if (fault) return fault;
-    do {
-        object_count = 0;
-        standin_expose(kernarg, kernarg_size, 0);
-        entry(kernarg);
-    } while (advance(ids, block) || advance(ids + 3, grid));
+    for (uint64_t group = 0; group < volume(grid); group++) {
+        set_ids(ids + 3, grid, block_order[group]);
+        for (uint64_t item = 0; item < volume(block); item++) {
+            set_ids(ids, block, thread_order[item]);
+            object_count = 0;
+            standin_expose(kernarg, kernarg_size, 0);
+            entry(kernarg);
+        }
+    }
     return OK;
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import comparisons, floats, integers  # noqa: F401  (importing them fills the table of forms)
+from . import atomics, comparisons, floats, integers  # noqa: F401  (the last three fill the table of forms)
 from .forms import DTYPES, STORAGE, Form, lookup, width
 from .syntax import (
     SPECIAL_REGISTERS,
@@ -41,6 +41,8 @@ class Decoder:
         opcode, operands = instruction.opcode, instruction.operands
         if match := _TRANSFER.fullmatch(opcode):
             return self._transfer(operands, *match.groups())
+        if match := atomics.OPCODE.fullmatch(opcode):
+            return self._atomic(("_", *operands) if opcode.startswith("red") else operands, match[1])
         if _CALL.fullmatch(opcode):
             return self._call(operands)
         if match := _WITH_CARRY.fullmatch(opcode):
@@ -163,6 +165,18 @@ class Decoder:
                 write(frame, value)
 
         return load
+
+    def _atomic(self, operands: tuple, operation: str) -> Callable:
+        destination, address, value = _exactly(3, operands)
+        if not isinstance(address, Address):
+            raise InvalidPtx("the address is malformed")
+        name, type_name = operation.split(".")
+        read_base, offset = self.reader(address.base, "u64"), np.uint64(address.offset % 2**64)
+        read, combine = self.reader(value, type_name), atomics.OPERATIONS[name]
+        write = self._writer(destination, type_name)
+        return lambda frame: write(
+            frame, frame.memory.update(combine, read_base(frame) + offset, frame.threads, read(frame))
+        )
 
     def _call(self, operands: tuple) -> Callable:
         if operands and not isinstance(operands[0], tuple):

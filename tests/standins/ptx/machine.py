@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import Code, Refusal, require
 from ..memory import POISON, Region
+from ..schedule import shuffled
 from ..standin import Launch
 from . import flow
 from .forms import STORAGE
@@ -65,7 +66,8 @@ class PtxKernel:
         constants = [*program.tables, *map(read_only, self._parameters, launch.arguments)]
         block_size, block_count = math.prod(launch.block), math.prod(launch.grid)
         blocks_per_batch = _BATCH // block_size
-        for first in range(0, block_count, blocks_per_batch):
+        starts = range(0, block_count, blocks_per_batch)
+        for first in (starts[at] for at in shuffled(len(starts))):
             threads = np.arange(min(blocks_per_batch, block_count - first) * block_size)
             private = [per_thread(variable, threads.size) for variable in program.private_variables]
             memory = Memory(allocations, constants + private, accesses)

@@ -1,12 +1,14 @@
 """The memory that a batch of threads sees, with every access checked."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..errors import Code, Refusal, require
 from ..memory import SLOT_SHIFT, Region, poisoned
+from ..schedule import shuffled
+from . import atomics
 from .syntax import Variable
 
 
@@ -48,10 +50,22 @@ class Memory:
         addresses = np.broadcast_to(addresses, threads.shape) if addresses.size == 1 else addresses
         for region, chosen, index in self._locate(space, addresses, threads, dtype.itemsize, len(values)):
             require(region.writable, Code.ILLEGAL_ADDRESS, "a store to read-only memory")
+            # NumPy keeps the last of several stores to an item, which would favour the highest thread.
+            order = slice(None) if (index[1:] > index[:-1]).all() else shuffled(index.size)
             for at, value in enumerate(values):
-                region.data.view(dtype)[at:][index] = (
-                    value if chosen is None or value.size == 1 else value[chosen]
-                )
+                if value.size > 1:
+                    value = (value if chosen is None else value[chosen])[order]
+                region.data.view(dtype)[at:][index[order]] = value
+
+    def update(self, combine: Callable, addresses, threads, values: np.ndarray) -> np.ndarray:
+        """An atomic, which even by a generic address must reach global memory. Returns the old values."""
+        addresses, values = (np.broadcast_to(each, threads.shape) for each in (addresses, values))
+        found = np.empty(threads.size, values.dtype)
+        for region, chosen, index in self._locate("global", addresses, threads, values.itemsize, 1):
+            require(region.writable, Code.ILLEGAL_ADDRESS, "a store to read-only memory")
+            chosen = slice(None) if chosen is None else chosen
+            found[chosen] = atomics.apply(combine, region.data.view(values.dtype), index, values[chosen])
+        return found
 
     def copy(self, sources: Sequence[Variable], destinations: Sequence[Variable], threads) -> None:
         """Copies per-thread variables, as a call does with its arguments and results."""
