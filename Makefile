@@ -22,6 +22,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.package
 	$(BIN)/python benchmarks/maps.py
+	$(BIN)/python benchmarks/operations.py
 
 bench-math: $(VENV)/.bench
 	$(BIN)/python benchmarks/math_functions.py

@@ -6,8 +6,11 @@ The names in `__all__` are the public API. The subpackages are internal.
 import numpy as _np
 
 from gompute_py.api.checking import check
+from gompute_py.api.fusion import fuse
+from gompute_py.api.indexing import bincount, gather, index, scatter
 from gompute_py.api.kernels import AutoKernel, Kernel
-from gompute_py.api.specs import map
+from gompute_py.api.maps import map
+from gompute_py.api.reductions import all, any, max, min, reduce, sum
 from gompute_py.core.errors import (
     BackendUnavailableError,
     BrokenBuildError,
@@ -17,6 +20,7 @@ from gompute_py.core.errors import (
     GomputeError,
 )
 from gompute_py.core.intrinsics import fma, rsqrt
+from gompute_py.core.tables import Array
 from gompute_py.core.targets import Backend
 from gompute_py.core.version import VERSION as __version__
 
@@ -36,6 +40,7 @@ c64 = _np.complex64
 c128 = _np.complex128
 
 __all__ = [
+    "Array",
     "AutoKernel",
     "Backend",
     "BackendUnavailableError",
@@ -46,6 +51,9 @@ __all__ = [
     "GomputeError",
     "Kernel",
     "__version__",
+    "all",
+    "any",
+    "bincount",
     "bool_",
     "c64",
     "c128",
@@ -54,12 +62,20 @@ __all__ = [
     "f32",
     "f64",
     "fma",
+    "fuse",
+    "gather",
     "i8",
     "i16",
     "i32",
     "i64",
+    "index",
     "map",
+    "max",
+    "min",
+    "reduce",
     "rsqrt",
+    "scatter",
+    "sum",
     "u8",
     "u16",
     "u32",

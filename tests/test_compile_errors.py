@@ -26,7 +26,7 @@ CASES = {
     "constant list": ("y = [1, 2, 3, 4]  #!\nreturn y[n]", "a list is not available"),
     "global list": ("return ITEMS[n]  #!", "cannot index a list"),
     "global array": ("return TABLE[n]  #!", "cannot index a ndarray"),
-    "dict": ("return {'a': x, 'b': n}['a']  #!", "not available"),
+    "dict": ("return {'a': x, 'b': n}['a']  #!", "cannot index a dict"),
     "set": ("return len({x, n})  #!", "a set is not available"),
     "comprehension": ("return sum([x * i for i in range(3)])  #!", "comprehensions are not available"),
     "generator expression": ("return sum(x * i for i in range(3))  #!", "comprehensions are not available"),

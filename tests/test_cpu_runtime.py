@@ -124,6 +124,34 @@ def test_a_fork_in_the_middle_of_a_run_leaves_both_sides_working():
     )
 
 
+def test_a_fork_during_the_first_compile_or_while_code_is_freed():
+    run_python("""
+        import gompute_py as g
+        import logging, os, threading, time, warnings
+        from llvmlite import binding
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def fork():
+            if not os.fork():
+                os._exit(g.map(lambda x: x - 1)([1]).item())
+            assert os.wait()[1] == 0
+
+        def first(x: g.i64):
+            return x
+
+        def like_a_finaliser():
+            with binding.ffi.lib._lock:
+                time.sleep(0.3)
+
+        for target in (lambda: g.map(first)([1]), like_a_finaliser):
+            thread = threading.Thread(target=target)
+            thread.start()
+            time.sleep(0.05)
+            fork()
+            thread.join()
+    """)
+
+
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_run_releases_the_gil_and_outlives_a_close(warm):
     """One thread watches the output fill, which it could not do while another held the GIL."""
@@ -173,20 +201,6 @@ def test_streaming_stores_write_the_same_values(monkeypatch):
             floats, flags = np.zeros(100_100, g.f32)[3:100_003], np.zeros(100_100, g.u8)[offset:][:100_000]
             kernel.run(x, out=(floats, flags))
             assert np.array_equal(floats, x + 1) and np.array_equal(flags, x > 9)
-
-
-def test_more_than_2_to_the_32_elements():
-    """Only the last axis holds memory, in the output too, so it is run below the checks that refuse that."""
-    from gompute_py.runtime.job import Job
-
-    rows, x, out = 2**16 + 1, np.arange(2**16).astype(g.u8), np.zeros(2**16 + 2**16, g.u8)
-    marks = np.zeros((rows, 1), g.u8)
-    marks[-1] = 1
-    with g.Kernel(g.map(lambda x, mark: mark, dtypes=[g.u8]), "cpu") as kernel:
-        ((loaded, _),) = kernel._binding._loaded.values()
-        window = np.ndarray((rows, 2**16), g.u8, out, strides=(1, 1))
-        loaded.run(Job([np.broadcast_to(a, window.shape) for a in (x, marks)], [window], b"", 1, False))
-    assert out[-1] == 1  # the very last element alone writes this byte
 
 
 def test_a_repeated_call_takes_no_python_path_and_leaks_no_reference(monkeypatch):

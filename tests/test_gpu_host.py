@@ -74,8 +74,13 @@ def test_out_of_memory_is_a_memory_error_and_the_handle_survives(standin, gpu):
         kernel(np.arange(5000))
         # This fits only once the output buffer of the last run is given back.
         kernel.run(np.arange(11_000))
+        assert len(standin.launches) == 2
         with pytest.raises(MemoryError) as caught:
-            kernel(np.arange(11_000))
+            g.Kernel(g.gather(), gpu)(np.arange(20_000), [0])
+        standin.configure(memory=1000)
+        with pytest.raises(MemoryError):
+            kernel(np.arange(20_000))
+        standin.configure(memory=100_000)
         assert kernel([1]).tolist() == [2]
     error = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(error, g.DriverError) and isinstance(error, MemoryError)
@@ -106,14 +111,14 @@ def test_aligned_arrays_move_sixteen_bytes_at_a_time(standin, gpu, dtype):
 def test_the_entry_point_takes_unaligned_views_and_any_index_range(standin, gpu, skew, indices):
     x, out = np.arange(110, dtype=g.f32), np.zeros(110, g.f32)
     with g.Kernel(g.map(lambda x: x + 1, dtypes=[g.f32]), gpu) as kernel:
-        ((loaded, _),) = kernel._binding._loaded.values()
-        vendor = kernel._binding.device._vendor
+        (loaded,) = kernel._binding._loaded.values()
+        vendor = kernel._binding.device._resources.vendor
         with vendor.current():
             buffers = [vendor.allocate(x.nbytes) for _ in range(2)]
             for buffer, array in zip(buffers, (x, out), strict=True):
                 vendor.upload(buffer, address_of(array), array.nbytes)
             views = [buffer + 4 * offset for buffer, offset in zip(buffers, skew, strict=True)]
-            loaded.launch(vendor, indices, [0, *views], [1, 99, 4, 4], b"", 32)
+            loaded._functions[0].launch(indices, 40, [0, *views], [1, 99, 4, 4], b"", 32)
             vendor.download(address_of(out), buffers[1], out.nbytes)
             for buffer in buffers:
                 vendor.free(buffer)
@@ -126,13 +131,15 @@ def test_indices_are_64_bits_wide(standin, gpu):
     """Maps a few elements far into a virtual array, whose start lies before the allocation."""
     first, x = 2**33 + 16, np.arange(40, dtype=g.u8)
     with g.Kernel(g.map(lambda x: x + 1, dtypes=[g.u8]), gpu) as kernel:
-        ((loaded, _),) = kernel._binding._loaded.values()
-        vendor = kernel._binding.device._vendor
+        (loaded,) = kernel._binding._loaded.values()
+        vendor = kernel._binding.device._resources.vendor
         with vendor.current():
             buffer = vendor.allocate(40)
             vendor.upload(buffer, address_of(x), 40)
             start = (buffer - first) % 2**64
-            loaded.launch(vendor, range(first, first + 40), [0, start, start], [1, 2**34, 1, 1], b"", 8)
+            loaded._functions[0].launch(
+                range(first, first + 40), 16, [0, start, start], [1, 2**34, 1, 1], b"", 8
+            )
             vendor.download(address_of(x), buffer, 40)
             vendor.free(buffer)
     assert x.tolist() == list(range(1, 41))

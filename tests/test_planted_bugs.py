@@ -19,8 +19,8 @@ BUGS = {
     "tail starts late": (TAIL, TAIL.replace("first,", "first + 1,")),
     "no grid stride": ("counted_loop(first, groups, step)", "counted_loop(first, groups, step * 1000)"),
     "arrays swapped": (
-        "error, *arrays, layout, params = code.args",
-        "*arrays, error, layout, params = code.args",
+        "self.error, *self.arrays, self._layout",
+        "*self.arrays, self.error, self._layout",
     ),
 }
 
@@ -42,7 +42,7 @@ def plant(monkeypatch, right, wrong):
     assert source.count(right) == 1
     exec(source.replace(right, wrong), namespace)
     for compiler in (cuda_compiler, hip_compiler):
-        monkeypatch.setattr(compiler, "add_gpu_entry", namespace["add_gpu_entry"])
+        monkeypatch.setattr(compiler, "add_gpu_entries", namespace["add_gpu_entries"])
 
 
 def test_planting_nothing_passes(monkeypatch, gpu):

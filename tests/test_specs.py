@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gompute_py as g
-from gompute_py.runtime.gpu import GpuDevice
+from gompute_py.runtime.gpu import _GpuKernel
 from tests.conformance.test_parameters import Inner, Period, Settings, X, configured
 from tests.support import assert_same_bits
 
@@ -141,14 +141,13 @@ def test_check_runs_every_gpu_and_passes_over_what_python_refuses(drivers):
 
 
 def test_check_finds_one_wrong_bit_on_a_gpu(monkeypatch):
-    run = GpuDevice.run
+    run = _GpuKernel.run
 
-    def faulty(self, kernel, job):
-        fault = run(self, kernel, job)
+    def faulty(self, job):
+        run(self, job)
         job.outputs[1][3] *= -1
-        return fault
 
-    monkeypatch.setattr(GpuDevice, "run", faulty)
+    monkeypatch.setattr(_GpuKernel, "run", faulty)
     with pytest.raises(
         AssertionError, match=r"output 1 at index \(3,\) is .*\(0\.0\) on the cpu and .*\(-0\.0\) on "
     ):
@@ -181,3 +180,10 @@ def test_inspect_shows_types_f64_and_the_vector_width():
     assert "vectorised: " in text
     assert "float64" not in g.map(lambda x: x * math.sqrt(2)).inspect(g.f32) + g.map(kernel).inspect(g.f64)
     assert "one element at a time" in g.map(lambda a, b: a // b).inspect(g.i64)
+
+
+def test_a_real_power_that_python_makes_complex_has_no_reference():
+    spec = g.map(lambda x: float(x) ** 0.5)
+    g.check(spec, [4.0, -4.0])
+    with pytest.raises(ValueError, match="real result is NaN"):
+        spec.reference([4.0, -4.0])

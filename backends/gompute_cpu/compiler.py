@@ -4,10 +4,12 @@ from functools import partial
 
 from gompute_cpu.host import native_machine
 from gompute_py.codegen.cpu_entry import add_cpu_entry, choose_lanes
+from gompute_py.codegen.cpu_fold import add_cpu_fold
 from gompute_py.codegen.divergence import Divergence
-from gompute_py.codegen.machine import Machine, symbol_for
+from gompute_py.codegen.machine import Machine
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Program
+from gompute_py.core.tree import LANES
 
 _REGISTER_BITS = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
 
@@ -26,14 +28,16 @@ def _machine(arch: str) -> tuple[Machine, int]:
 def vector_shape(program: Program, arch: str) -> tuple[int, int]:
     """How many elements the loop takes at a step, and the bits in each register."""
     register_bits = _machine(arch)[1]
-    return choose_lanes(program, Divergence(program), register_bits), register_bits
+    lanes = LANES if program.reduction else choose_lanes(program, Divergence(program), register_bits)
+    return lanes, register_bits
 
 
 def build(program: Program, arch: str) -> Artifact:
     machine, register_bits = _machine(arch)
-    module, symbol = machine.new_module(), symbol_for(program.name)
-    add_cpu_entry(module, program, symbol, register_bits)
+    module = machine.new_module()
+    if program.reduction is None:
+        add_cpu_entry(module, program, program.entries[0], register_bits)
+    else:
+        add_cpu_fold(module, program, program.entries, register_bits)
     text = machine.optimise(module, program.name)
-    return Artifact(
-        arch, machine.object_code(text), text, symbol, program.interface, partial(machine.assembly, text)
-    )
+    return Artifact(arch, machine.object_code(text), text, program.entries, partial(machine.assembly, text))

@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from gompute_cpu import loader
 from gompute_cpu.host import native_machine
-from gompute_cpu.pool import STATE_BYTES, PoolBuilder
+from gompute_cpu.pool import POOL, STATE_BYTES, PoolBuilder
 from gompute_cpu.shortcut import add_shortcut
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.runtime.backend import Shortcut
@@ -57,7 +58,7 @@ def _load() -> Runtime:
     machine = native_machine()
     module = machine.new_module()
     add_shortcut(module, pool, PoolBuilder(module).run_task)
-    names = [function.name for function in module.functions if function.name.startswith("Py")]
+    names = [function.name for function in module.functions if function.name.startswith(("Py", "_Py"))]
     imports = {name: ctypes.cast(_python_api(name, None), ctypes.c_void_p).value or 0 for name in names}
     library = loader.link(
         machine.object_code(machine.optimise(module, None, level=1)), ["run_task", "shortcut"], imports
@@ -69,7 +70,13 @@ def _load() -> Runtime:
     )
     # Workers sleep in this code until the process ends, so not even shutdown may free it.
     _python_api("Py_IncRef", None, ctypes.py_object)(loaded)
+
+    def reset(main: int | None) -> None:
+        ctypes.memset(pool, 0, STATE_BYTES)
+        ctypes.c_uint64.from_address(pool + 8 * POOL.fields.index("main")).value = main or 0
+
+    reset(threading.main_thread().ident)
     if hasattr(os, "register_at_fork"):
         # A child has none of the workers. It starts its own when it needs them.
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, STATE_BYTES))
+        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
     return loaded

@@ -7,6 +7,7 @@ first. Whoever finishes a share takes chunks from the others, so a worker that w
 nothing. A caller that finds the pool taken works alone, and tries again after each chunk.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -18,12 +19,12 @@ from gompute_py.core.layout import LINE
 from gompute_py.core.settings import MAX_THREADS
 
 # Padded to two cache lines each, so that no two threads write to one. Seat 0 is the caller's.
-POOL = Record("owned", "open", "inside", "task", "shares", "chunk", "started", "full", "missed", size=128)
+POOL = Record("owned", "open", "inside", "task", "shares", "main", "started", "full", "missed", size=128)
 SEAT = Record("next", "end", "ticket", "parked", "lock", "pool", "index", size=128)
 STATE_BYTES = POOL.size + MAX_THREADS * SEAT.size
 
 _SPINS = 2048  # tens of microseconds: long enough to catch the next call of a loop, and then it sleeps
-_CHUNKS_PER_SHARE = 64
+_SIGNAL_NANOSECONDS = 100_000_000
 GRAINS_TO_WAKE = 8
 _MISSED_GRAINS_TO_WAKE = 128
 CHUNK_MULTIPLE = 256  # elements, which is whole vectors and whole cache lines for every dtype
@@ -34,17 +35,14 @@ def _seat(pool: View, index: Operand) -> View:
     return SEAT.at(pool.address + POOL.size, index)
 
 
-def _rounded_up(count: Word) -> Word:
-    return (count + (CHUNK_MULTIPLE - 1)) // CHUNK_MULTIPLE * CHUNK_MULTIPLE
-
-
 class PoolBuilder:
-    """Adds `run_task(pool, task)` to a module. It is called with the GIL held."""
+    """Adds `run_task(pool, task)` to a module. It needs the GIL, and may leave an exception set."""
 
     def __init__(self, module: ir.Module) -> None:
         self._module = module
         self._x86 = module.triple.startswith("x86_64")
         self._run_range = self._build_run_range()
+        self._check_signals = self._build_check_signals()
         self._drain = self._build_drain()
         self._start_workers = self._build_start_workers(self._build_worker())
         self.run_task = self._build_run_task(self._build_share())
@@ -88,25 +86,57 @@ class PoolBuilder:
             code.call("PyThread_release_lock", seat["lock"], result=VOID)
 
     def _build_run_range(self) -> Code:
-        code = self._function("run_range", 3, "internal", "noinline")
-        task, begin, end = TASK.at(code.args[0]), *code.args[1:]
-        begin = (begin < 0).pick(0, begin)
-        arguments = task["data"], task["layout"], task["params"], task.field("error"), task["stream"]
+        """`(task, seat, begin, end)`. The first chunk may be counted from before the task's start."""
+        code = self._function("run_range", 4, "internal", "noinline")
+        task, seat, begin, end = TASK.at(code.args[0]), *code.args[1:]
+        begin, params = (
+            (begin < task["begin"]).pick(task["begin"], begin),
+            task["params"] + seat * task["params_step"],
+        )
+        arguments = task["data"], task["layout"], params, task.field("error"), task["stream"]
         with self._ieee_mode(code):
             code.call_address(KERNEL.at(task["kernel"])["entry"], begin, end, *arguments, result=VOID)
+        code.give()
+        return code
+
+    def _now(self, code: Code) -> Word:
+        """In nanoseconds, from a clock that needs no GIL."""
+        if sys.version_info < (3, 13):
+            return code.call("_PyTime_GetMonotonicClock")
+        result = code.stack(INT64)
+        code.call("PyTime_MonotonicRaw", result, result=INT32)
+        return result.load()
+
+    def _build_check_signals(self) -> Code:
+        """Between chunks, now and then, the main thread takes the GIL to run Python's signal handlers."""
+        code = self._function("check_signals", 1, "internal", "noinline")
+        task = TASK.at(code.args[0])
+        with code.when(task["next_check"] >= 0):
+            now = self._now(code)
+            with code.when(now >= task["next_check"]):
+                with code.when(task["next_check"] > 0):
+                    code.call("PyEval_RestoreThread", task["thread_state"], result=VOID)
+                    with code.when(code.call("PyErr_CheckSignals", result=INT32).differs(0)):
+                        task.field("interrupted").atomic("xchg", 1)
+                    task["thread_state"] = code.call("PyEval_SaveThread")
+                task["next_check"] = now + _SIGNAL_NANOSECONDS
         code.give()
         return code
 
     def _build_drain(self) -> Code:
         code = self._function("drain", 2, "internal", "noinline")
         pool, own = POOL.at(code.args[0]), code.args[1]
-        task, shares, chunk = pool["task"], pool["shares"], pool["chunk"]
+        task, shares = TASK.at(pool["task"]), pool["shares"]
+        chunk = KERNEL.at(task["kernel"])["chunk"]
         with code.counted_loop(0, shares) as step, code.loop() as loop:
             seat = _seat(pool, (own + step) % shares)
+            loop.leave_if(task.field("interrupted").atomic_load().differs(0))
             loop.leave_if(seat.field("next").atomic_load() >= seat["end"])
             begin = seat.field("next").atomic("add", chunk)
             loop.leave_if(begin >= seat["end"])
-            code.call(self._run_range, task, begin, (begin + chunk).min(seat["end"]))
+            code.call(self._run_range, task.address, own, begin, (begin + chunk).min(seat["end"]))
+            with code.when(own.equals(0)):
+                code.call(self._check_signals, task.address)
         code.give()
         return code
 
@@ -160,27 +190,29 @@ class PoolBuilder:
     def _build_share(self) -> Code:
         code = self._function("share", 3, "internal", "noinline")
         pool, task, shares = POOL.at(code.args[0]), TASK.at(code.args[1]), code.args[2]
-        kernel, count = KERNEL.at(task["kernel"]), task["count"]
-        grain = kernel["grain"]
-        fraction = count // (shares * _CHUNKS_PER_SHARE)
-        chunk = _rounded_up((fraction > grain // 2).pick(fraction, grain // 2))
-
-        # Counting from before the start puts every boundary on a cache line of the first output.
-        output = task["data"].at(kernel["first_output"]).load()
-        done = code.variable(code.word(0) - output % LINE // kernel["output_size"])
+        kernel, stop = KERNEL.at(task["kernel"]), task["end"]
+        done = code.variable(task["begin"])
+        with code.when(kernel["output_size"] > 0):
+            # Counting from before the start puts every boundary on a cache line of the first output.
+            output = task["data"].at(kernel["first_output"]).load()
+            done.set(done.get() - output % LINE // kernel["output_size"])
         with code.loop() as loop:
-            loop.leave_if(pool.field("owned").atomic("xchg", 1).equals(0))
-            end = (done.get() + chunk).min(count)
-            code.call(self._run_range, task.address, done.get(), end)
+            with code.when(shares > 1):
+                loop.leave_if(pool.field("owned").atomic("xchg", 1).equals(0))
+            end = (done.get() + kernel["chunk"]).min(stop)
+            code.call(self._run_range, task.address, 0, done.get(), end)
             done.set(end)
-            with code.when(end.equals(count)):
+            with code.when(end < stop):
+                code.call(self._check_signals, task.address)
+            with code.when(end.equals(stop) | task["interrupted"].differs(0)):
                 code.give()
 
-        size = _rounded_up((count - done.get() + shares - 1) // shares)
-        pool["task"], pool["shares"], pool["chunk"] = task.address, shares, chunk
+        unit = shares * kernel["multiple"]
+        size = (stop - done.get() + unit - 1) // unit * kernel["multiple"]
+        pool["task"], pool["shares"] = task.address, shares
         with code.counted_loop(0, shares) as index:
             seat, begin = _seat(pool, index), done.get() + index * size
-            seat["next"], seat["end"] = begin, (begin + size).min(count)
+            seat["next"], seat["end"] = begin, (begin + size).min(stop)
         pool.field("open").atomic("xchg", 1)
         with code.counted_loop(1, shares) as index:
             _seat(pool, index).field("ticket").atomic("add", 1)
@@ -206,20 +238,21 @@ class PoolBuilder:
     def _build_run_task(self, share: Code) -> Code:
         code = self._function("run_task", 2, "noinline")
         pool, task = POOL.at(code.args[0]), TASK.at(code.args[1])
-        kernel, count = KERNEL.at(task["kernel"]), task["count"]
+        kernel, count = KERNEL.at(task["kernel"]), task["end"] - task["begin"]
+        task["interrupted"] = 0
         with code.when(count <= kernel["keep_gil"]):
-            code.call(self._run_range, task.address, 0, count)
+            code.call(self._run_range, task.address, 0, task["begin"], task["end"])
             code.give()
 
-        wanted = self._threads_for(code, pool, count // kernel["grain"]).min(kernel["threads"])
+        wanted = self._threads_for(code, pool, count // kernel["grain"]).min(task["threads"])
         with code.when((wanted > 1) & (wanted > pool["started"]) & pool["full"].equals(0)):
             code.call(self._start_workers, pool.address, wanted)
         shares = wanted.min(pool["started"])
-        state = code.call("PyEval_SaveThread")
-        with code.when(shares > 1):
-            code.call(share, pool.address, task.address, shares)
-        with code.when(shares <= 1):
-            code.call(self._run_range, task.address, 0, count)
-        code.call("PyEval_RestoreThread", state, result=VOID)
+        # A C long again. Should another thread share its low half, that one only checks in vain.
+        is_main = code.call("PyThread_get_thread_ident", result=INT32).equals(pool.field("main").load(INT32))
+        task["next_check"] = is_main.pick(0, -1)
+        task["thread_state"] = code.call("PyEval_SaveThread")
+        code.call(share, pool.address, task.address, shares)
+        code.call("PyEval_RestoreThread", task["thread_state"], result=VOID)
         code.give()
         return code

@@ -35,12 +35,29 @@ class View:
         self.field(name).store(self.address.code.word(value).address())
 
 
-# How to run one kernel. The last three are element counts: the least worth an awake worker, the
-# most for which the GIL is kept, and the least for which stores bypass the cache.
-KERNEL = Record("entry", "first_output", "output_size", "threads", "grain", "keep_gil", "stream_from")
+# How to run one entry point. A chunk of work starts at a `multiple`, counted from the first cache line
+# of the operand `first_output` unless `output_size` is 0. The last four are element counts: in a
+# chunk, the least worth an awake worker, the most for which the GIL is kept, and the least for which
+# stores bypass the cache.
+KERNEL = Record(
+    *(
+        "entry",
+        "threads",
+        "multiple",
+        "first_output",
+        "output_size",
+        "chunk",
+        "grain",
+        "keep_gil",
+        "stream_from",
+    )
+)
 
-# One run of a kernel. `error` is the error word.
-TASK = Record("kernel", "data", "layout", "params", "count", "stream", "error")
+# One run of it. Thread k's parameter block is `k * params_step` bytes on. `error` is the error word.
+TASK = Record(
+    *("kernel", "begin", "end", "threads", "data", "layout", "params", "params_step", "stream", "error"),
+    *("thread_state", "next_check", "interrupted"),  # the pool's own, for Ctrl-C
+)
 
 # A kind of call that needs no Python. `dtypes`, `params` and `slots` point to arrays, and `block` to
 # a parameter block that holds the defaults.

@@ -84,7 +84,11 @@ class _Attempt:
         with code.when(~fresh):
             self._check_overlap(count)
             result.set(_new_reference(code, allocate.pick(out, id(None))))
-        code.call(run_task, pool, self._task(count, block, fresh))
+        task = self._task(count, block, fresh)
+        code.call(run_task, pool, task)
+        with code.when(TASK.at(task)["interrupted"].differs(0)):
+            code.call("Py_DecRef", result.get(), result=VOID)
+            code.give(0)
         code.give(result.get())
 
     def _words(self, count: int) -> Word:
@@ -177,6 +181,10 @@ class _Attempt:
             self._require(kind.differs(records.INTEGER_SLOT) | ~(below | above))
             size = double.cast("bitcast", INT64) & (2**63 - 1)
             self._require(kind.differs(records.F32_SLOT) | (size <= _F32_MAX_BITS) | (size >= _INFINITY_BITS))
+            exact = is_float | (
+                (value <= 2**53) & (value >= -(2**53))
+            )  # NumPy may round a larger one otherwise
+            self._require(kind.differs(records.F32_SLOT) | exact)
             forms = {
                 records.CLAMPED_SLOT: below.pick(slot["low"], value.min(slot["high"])),
                 records.EXCESS_SLOT: below.pick(-1, above.cast("zext", INT64)),
@@ -236,5 +244,6 @@ class _Attempt:
             layout,
             block,
         )
-        task["count"], task["stream"], task["error"] = count, stream.get().cast("zext", INT64), 0
+        task["begin"], task["end"], task["threads"] = 0, count, KERNEL.at(self._pattern["kernel"])["threads"]
+        task["params_step"], task["stream"], task["error"] = 0, stream.get().cast("zext", INT64), 0
         return task.address

@@ -3,8 +3,8 @@
 from functools import partial
 
 from gompute_py.codegen.emit import INT32, Code, Word
-from gompute_py.codegen.gpu_entry import Dialect, add_gpu_entry
-from gompute_py.codegen.machine import Machine, symbol_for
+from gompute_py.codegen.gpu_entry import Dialect, add_gpu_entries
+from gompute_py.codegen.machine import Machine
 from gompute_py.codegen.workarounds import with_guarded_ptx_shifts
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Program
@@ -20,8 +20,8 @@ def _geometry(code: Code) -> tuple[Word, Word, Word, Word]:
 
 def build(program: Program, arch: str) -> Artifact:
     machine = Machine("nvptx64-nvidia-cuda", arch, f"+ptx{PTX_VERSIONS[arch]}")
-    module, symbol = machine.new_module(), symbol_for(program.name)
-    add_gpu_entry(module, program, symbol, Dialect("ptx_kernel", _geometry))
+    module = machine.new_module()
+    add_gpu_entries(module, program, program.entries, Dialect("ptx_kernel", _geometry, "device"))
     text = with_guarded_ptx_shifts(machine.optimise(module, program.name))
     ptx = machine.assembly(text).encode()
-    return Artifact(arch, ptx, text, symbol, program.interface, partial(bytes.decode, ptx))
+    return Artifact(arch, ptx, text, program.entries, partial(bytes.decode, ptx))

@@ -8,8 +8,8 @@ from llvmlite import ir
 from gompute_hip import emitter
 from gompute_hip.linker import link
 from gompute_py.codegen.emit import INT8, INT16, INT32, Code, Word
-from gompute_py.codegen.gpu_entry import GLOBAL_MEMORY, Dialect, add_gpu_entry
-from gompute_py.codegen.machine import Machine, symbol_for
+from gompute_py.codegen.gpu_entry import GLOBAL_MEMORY, Dialect, add_gpu_entries
+from gompute_py.codegen.machine import Machine
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.program import Program
 
@@ -41,11 +41,11 @@ def _with_own_ir(text: str) -> str:
 
 def build(program: Program, arch: str) -> Artifact:
     machine = Machine("amdgcn-amd-amdhsa", arch)
-    module, symbol = machine.new_module(), symbol_for(program.name)
+    module = machine.new_module()
     module.add_named_metadata(
         "llvm.module.flags", [INT32(1), "amdhsa_code_object_version", INT32(_CODE_OBJECT_VERSION)]
     )
-    add_gpu_entry(module, program, symbol, Dialect("amdgpu_kernel", _geometry))
+    add_gpu_entries(module, program, program.entries, Dialect("amdgpu_kernel", _geometry, "agent"))
     text = machine.optimise(module, program.name)
     image = link(emitter.object_code(machine, _with_own_ir(text)), arch)
-    return Artifact(arch, image, text, symbol, program.interface, partial(emitter.assembly, machine, text))
+    return Artifact(arch, image, text, program.entries, partial(emitter.assembly, machine, text))

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from gompute_py.core.declaration import Declaration, Signature
-from gompute_py.core.dtypes import Array
 from gompute_py.core.params import MAX_PARAMETER_BYTES, ParamType, byte_size, flatten
 from gompute_py.core.slots import Leaf
 from gompute_py.runtime.arrays import as_input
+from gompute_py.runtime.job import Operand
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
     signature: Signature
-    arrays: dict[str, Array]
+    arrays: dict[str, Operand]
     leaves: list[Leaf]
     first_leaves: dict[str, int]  # of each parameter
 

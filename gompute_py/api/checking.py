@@ -1,13 +1,15 @@
 """`check`: the GPUs against the CPU, and the CPU against plain Python."""
 
+import copy
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from gompute_py.api.kernels import Kernel
-from gompute_py.api.reference import Reference
-from gompute_py.api.specs import MapSpec
+from gompute_py.api.reference import Reference, cast
+from gompute_py.api.specs import KernelSpec
 from gompute_py.core import settings
 from gompute_py.core.dtypes import Array
 from gompute_py.core.errors import BackendUnavailableError
@@ -17,7 +19,7 @@ from gompute_py.core.targets import Backend
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 
 
-def check(spec: MapSpec, /, *inputs: Any, **params: Any) -> None:
+def check(spec: KernelSpec, /, *inputs: Any, **params: Any) -> None:
     """Compares each available GPU with the CPU bit for bit, and the CPU with `spec.reference`.
 
     Raises AssertionError at the first difference. Against the reference, integers must be equal, and
@@ -27,8 +29,15 @@ def check(spec: MapSpec, /, *inputs: Any, **params: Any) -> None:
     with Kernel(spec, Backend.CPU) as kernel:
         own = spec._declaration.params
         rtol, atol = (None if name in own else params.pop(name, None) for name in ("rtol", "atol"))
-        reference = Reference(spec._definition, inputs, params)
-        on_cpu = _as_tuple(kernel(*inputs, **params))
+        given = params.pop("out", None)
+
+        def results(kernel: Callable[..., Any]) -> tuple[Array, ...]:
+            """What `out` holds may be part of the result, so each run gets a copy."""
+            out = {} if given is None else {"out": copy.deepcopy(given)}
+            return tuple(map(np.asarray, _as_tuple(kernel(*inputs, **params, **out))))
+
+        on_cpu = results(kernel)
+    reference = Reference(spec._definition, inputs, params) if spec._inlines else None
 
     def compare(agrees: Array, k: int, name: str, values: Array) -> None:
         if not agrees.all():
@@ -36,15 +45,16 @@ def check(spec: MapSpec, /, *inputs: Any, **params: Any) -> None:
             output = f"output {k} " if len(on_cpu) > 1 else ""
             raise AssertionError(
                 f"{spec.__name__}: {output}at index {index} is {on_cpu[k][index]!r} on the cpu and "
-                f"{values[index]!r} {name}, for {reference.inputs_at(index)}"
+                f"{values[index]!r} {name}{f', for {reference.inputs_at(index)}' if reference else ''}"
             )
 
     for backend in (backend for backend in settings.probe_order() if backend != Backend.CPU):
         with suppress(BackendUnavailableError), Kernel(spec, backend) as kernel:
-            for k, output in enumerate(_as_tuple(kernel(*inputs, **params))):
+            for k, output in enumerate(results(kernel)):
                 compare(_same_bits(output, on_cpu[k]), k, f"on {backend}", output)
 
-    for k, expected in enumerate(_expected(reference, on_cpu, spec.__name__)):
+    plain = _expected(reference, on_cpu, spec.__name__) if reference else results(spec.reference)
+    for k, expected in enumerate(plain):
         compare(_close(on_cpu[k], expected, rtol, atol), k, "in plain Python", expected)
 
 
@@ -58,7 +68,8 @@ def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str) -> lis
     unchecked = 0
     for index in np.ndindex(reference.shape):
         try:
-            results = _as_tuple(reference.result_at(index))
+            pairs = zip(_as_tuple(reference.result_at(index)), on_cpu, strict=True)
+            results = [cast(x, output.dtype) if isinstance(x, complex) else x for x, output in pairs]
         except (ArithmeticError, ValueError) as error:
             unchecked += 1
             if unchecked == on_cpu[0].size:

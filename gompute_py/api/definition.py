@@ -1,7 +1,8 @@
 """A spec's compiled forms: one program for each signature, and one artifact for each target."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,23 +15,60 @@ from gompute_py.core.errors import CompileError
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.params import is_concrete
 from gompute_py.core.program import Program
+from gompute_py.core.slots import pack
 from gompute_py.core.spec import Spec
 from gompute_py.core.targets import Target
-from gompute_py.runtime.backend import compiler_for
+from gompute_py.runtime.backend import Device, Loaded, compiler_for
+from gompute_py.runtime.job import Job
+from gompute_py.runtime.windows import in_windows
+
+_T = TypeVar("_T")
 
 
-class Definition:
+class Loader(Protocol):
+    device: Device
+
+    def load(self, signature: Signature) -> Loaded: ...
+
+
+class Definition(ABC):
+    """Each kind of spec has a subclass, which says what a call means."""
+
+    constructor: str
+    elementwise = False
+
     def __init__(self, spec: Spec, block_size: int, dtypes: Iterable[Any] | None) -> None:
         self.spec = spec
         self.name, self.declaration, self.block_size = spec.__name__, spec._declaration, block_size
         check_size(self.name, [kind for kind in self.declaration.params.values() if is_concrete(kind)])
-        self.generic = [name for name, dtype in self.declaration.inputs.items() if dtype is None]
         self.dtypes = [
             self.generic_dtypes(entry if isinstance(entry, tuple) else (entry,)) for entry in dtypes or ()
         ]
-        self._captures: Captures | None = None
         self._programs: dict[Signature, Program] = {}
         self._artifacts: dict[tuple[Signature, Target], Artifact] = {}
+
+    @abstractmethod
+    def call(
+        self, loader: Loader, inputs: tuple[Any, ...], out: Any, params: dict[str, Any], allocate: bool
+    ) -> Any:
+        """Checks and runs a call. If it may not `allocate`, it gives None, unless the result is a scalar."""
+
+    @abstractmethod
+    def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
+        """The result of the same call in plain Python."""
+
+    def execute(self, loaded: Loaded, job: Job, work: Callable[[Job], _T]) -> list[_T]:
+        """`work` on each window of the job, of which an empty job has none."""
+        if job.size:
+            return in_windows(job, loaded.interface.inputs, loaded.window_depth(job), work)
+        pack(
+            loaded.interface.slots, job.passes[0], dict.fromkeys(job.tables, (0, 0))
+        )  # a bad value is still bad
+        return []
+
+    @property
+    def generic(self) -> list[str]:
+        return [name for name, dtype in self.declaration.inputs.items() if dtype is None]
 
     def generic_dtypes(self, given: Sequence[Any]) -> tuple[DType, ...]:
         """One dtype for each generic input, from as many names or from one for them all."""
@@ -40,7 +78,7 @@ class Definition:
             raise TypeError(
                 f"{self.name} needs one dtype, or one each for {', '.join(self.generic)}, not {len(given)}"
             )
-        return tuple(map(_dtype, given)) * (len(self.generic) // len(given))
+        return tuple(map(dtype_named, given)) * (len(self.generic) // len(given))
 
     def untyped_params(self) -> list[str]:
         return [name for name, kind in self.declaration.params.items() if not is_concrete(kind)]
@@ -57,9 +95,9 @@ class Definition:
 
     def captures(self) -> Captures:
         with COMPILE_LOCK:
-            if self._captures is None:
-                self._captures = Captures(self.spec._function)
-            return self._captures
+            captures: Captures = self.spec._captures or Captures(self.spec)
+            self.spec._captures = captures
+            return captures
 
     def program(self, signature: Signature) -> Program:
         # numba takes most of a second to import, which a process that compiles nothing should not pay.
@@ -71,7 +109,7 @@ class Definition:
                     self._programs[signature] = translate(self.spec, signature, self.captures())
                 except CompileError as error:
                     if not self._programs:
-                        self._captures = None  # so that a notebook's user can mend a helper and try again
+                        self.spec._captures = None  # so that a user can mend a helper and try again
                     raise error.with_traceback(None) from None
             return self._programs[signature]
 
@@ -83,10 +121,10 @@ class Definition:
             return self._artifacts[signature, target]
 
 
-def _dtype(name: Any) -> DType:
+def dtype_named(name: Any) -> DType:
     try:
         kind = named_type(np.dtype(name) if isinstance(name, str) else name)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         kind = None
     if kind is None:
         raise TypeError(f"{name!r} is not a supported dtype. Use one of: {SUPPORTED_NAMES}")

@@ -9,7 +9,8 @@ def report(program: Program) -> str:
     from gompute_cpu.compiler import vector_shape
 
     interface = program.interface
-    inputs, outputs = (", ".join(map(short_name, side)) for side in (interface.inputs, interface.outputs))
+    results = program.entries[-1].interface.outputs
+    inputs, outputs = (", ".join(map(short_name, side)) for side in (interface.inputs, results))
     lines = [f"{program.name}: ({inputs}) -> {f'({outputs})' if interface.returns_tuple else outputs}"]
     for function, variables in reversed(program.notes.types.items()):
         lines.append(f"variables of {function}:")

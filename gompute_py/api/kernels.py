@@ -4,14 +4,14 @@ from typing import Any, Self
 
 from gompute_py.api.binding import Binding
 from gompute_py.api.selection import select
-from gompute_py.api.specs import MapSpec, whole_number
+from gompute_py.api.specs import KernelSpec, whole_number
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError
 from gompute_py.core.targets import Backend, parse_backend
 from gompute_py.runtime.backend import Shortcut, no_shortcut
 
 
-def _checked(spec: object) -> MapSpec:
-    if not isinstance(spec, MapSpec):
+def _checked(spec: object) -> KernelSpec:
+    if not isinstance(spec, KernelSpec):
         raise TypeError(f"a kernel needs a spec, not {spec!r}. Decorate the function with @g.map")
     return spec
 
@@ -19,7 +19,7 @@ def _checked(spec: object) -> MapSpec:
 class _Handle:
     """Safe to share between threads."""
 
-    def __init__(self, spec: MapSpec, backend: Backend, binding: Binding) -> None:
+    def __init__(self, spec: KernelSpec, backend: Backend, binding: Binding) -> None:
         self._name, self._backend = spec.__name__, backend
         self._binding: Binding | None = binding
         self._shortcut: Shortcut = binding.device.shortcut
@@ -29,10 +29,13 @@ class _Handle:
         result = self._shortcut(inputs, out, params, True)
         return self._open().call(inputs, out, params, True) if result is NotImplemented else result
 
-    def run(self, /, *inputs: Any, out: Any = None, **params: Any) -> None:
-        """Fills `out`. With one input and one output of its dtype, `out` defaults to that input."""
-        if self._shortcut(inputs, out, params, False) is NotImplemented:
-            self._open().call(inputs, out, params, False)
+    def run(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
+        """Fills `out` and returns None. A reduction and a bincount return their result.
+
+        For a map with one input and one output of its dtype, `out` defaults to that input.
+        """
+        result = self._shortcut(inputs, out, params, False)
+        return self._open().call(inputs, out, params, False) if result is NotImplemented else result
 
     def selected(self) -> Backend:
         """The backend that this handle runs on."""
@@ -68,7 +71,7 @@ class Kernel(_Handle):
     Raises BackendUnavailableError if there is no such GPU, and BrokenBuildError if it cannot start.
     """
 
-    def __init__(self, spec: MapSpec, backend: Backend | str, device: int = 0) -> None:
+    def __init__(self, spec: KernelSpec, backend: Backend | str, device: int = 0) -> None:
         definition, chosen = _checked(spec)._definition, parse_backend(backend)
         if whole_number(device, "device") < 0:
             raise ValueError(f"device must be 0 or more, not {device}")
@@ -88,7 +91,9 @@ class AutoKernel(_Handle):
     BrokenBuildError. `require` is "gpu" or a backend's name, and refuses to settle for less.
     """
 
-    def __init__(self, spec: MapSpec, *, strict: bool = False, require: Backend | str | None = None) -> None:
+    def __init__(
+        self, spec: KernelSpec, *, strict: bool = False, require: Backend | str | None = None
+    ) -> None:
         backend, binding, self._explanation = select(_checked(spec)._definition, strict, require)
         super().__init__(spec, backend, binding)
 

@@ -11,8 +11,11 @@ from gompute_py.api.calls import Call, bind
 from gompute_py.api.definition import Definition
 from gompute_py.core.dtypes import DType, ScalarType, int_range, promote, type_of_number
 from gompute_py.core.errors import CompileError
-from gompute_py.core.params import EnumType, ParamType, checked_number, crossed, field_names
-from gompute_py.runtime.arrays import broadcast_shape
+from gompute_py.core.host_arrays import as_array
+from gompute_py.core.numbers import checked_number
+from gompute_py.core.params import ArrayType, EnumType, ParamType, crossed, field_names
+from gompute_py.runtime.arrays import broadcast_shape, checked_outputs
+from gompute_py.runtime.job import values_of
 
 # Set while a reference runs, so that a spec which its function calls stays in plain Python too.
 IN_REFERENCE: ContextVar[bool] = ContextVar("in_reference", default=False)
@@ -24,12 +27,16 @@ class Reference:
     def __init__(self, definition: Definition, inputs: tuple[Any, ...], params: dict[str, Any]) -> None:
         self._definition = definition
         declared = definition.declaration
-        self._call: Call = bind(definition.name, declared, inputs, params)
-        self.shape = broadcast_shape(self._call.arrays, [], definition.name)
-        self._arrays = {name: np.broadcast_to(array, self.shape) for name, array in self._call.arrays.items()}
+        self.call: Call = bind(definition.name, declared, inputs, params)
+        self.shape = broadcast_shape(self.call.arrays, [], definition.name)
+        dtypes = [kind.dtype for kind in self.call.signature.inputs if not kind.weak]
+        self._arrays = {
+            name: np.broadcast_to(values_of(array).astype(dtype), self.shape)
+            for (name, array), dtype in zip(self.call.arrays.items(), dtypes, strict=True)
+        }
         weak = (name for name in declared.inputs if name not in self._arrays)
-        self._numbers = {name: leaf.value for name, leaf in zip(weak, self._call.leaves, strict=False)}
-        values, kinds = declared.defaults | params, self._call.signature.params
+        self._numbers = {name: leaf.value for name, leaf in zip(weak, self.call.leaves, strict=False)}
+        values, kinds = declared.defaults | params, self.call.signature.params
         self._params = {
             name: _typed(kind, values[name]) for name, kind in zip(declared.params, kinds, strict=True)
         }
@@ -55,13 +62,17 @@ class Reference:
         result = self.result_at(())
         return tuple(np.array(x)[()] for x in result) if isinstance(result, tuple) else np.array(result)[()]
 
+    def results(self) -> list[Any]:
+        """In C order."""
+        return [self.result_at(index) for index in np.ndindex(self.shape)]
+
     def arrays(self) -> Any:
         """In the kernel's dtypes, in which a branch that no element took has a say too."""
-        results = [self.result_at(index) for index in np.ndindex(self.shape)]
+        results = self.results()
         several = bool(results) and isinstance(results[0], tuple)
         columns = list(zip(*results, strict=True)) if several else [tuple(results)]
         try:
-            interface = self._definition.program(self._call.signature).interface
+            interface = self._definition.program(self.call.signature).interface
         except CompileError:
             if not results:
                 raise
@@ -71,7 +82,12 @@ class Reference:
             dtypes, several = interface.outputs, interface.returns_tuple
         with np.errstate(all="ignore"):
             pairs = zip(columns if results else [()] * len(dtypes), dtypes, strict=True)
-            outputs = tuple(np.array(column, dtype).reshape(self.shape) for column, dtype in pairs)
+            outputs = tuple(
+                np.array([cast(x, dtype) if isinstance(x, complex) else x for x in column], dtype).reshape(
+                    self.shape
+                )
+                for column, dtype in pairs
+            )
         return outputs if several else outputs[0]
 
 
@@ -79,6 +95,8 @@ def _typed(kind: ParamType, value: Any) -> Any:
     value = crossed(value)
     if isinstance(kind, ScalarType):
         return checked_number(kind, value, "")
+    if isinstance(kind, ArrayType):
+        return as_array(value, kind.dtype, "").astype(kind.dtype)
     if kind is None or isinstance(kind, EnumType):
         return value
     if isinstance(value, tuple):
@@ -96,14 +114,28 @@ def _cast_result(result: Any, declared: DType | tuple[DType | None, ...] | None,
     result = result[()] if isinstance(result, np.ndarray) else result
     if type_of_number(result) is None or isinstance(declared, tuple):
         raise TypeError(f"{name} returned {result!r}, which is not the number or the tuple that it should be")
-    return result if declared is None else _cast(result, declared)
+    return result if declared is None else cast(result, declared)
 
 
-def _cast(value: Any, dtype: DType) -> Any:
+def cast(value: Any, dtype: DType) -> Any:
     """As a kernel casts: a float saturates, and an integer wraps."""
+    if isinstance(value, complex) and dtype.kind not in "cb":
+        raise ValueError(f"plain Python gives {value}, where the kernel's real result is NaN")
     if dtype.kind not in "iu":
         return dtype.type(value)
     low, high = int_range(dtype)
     if isinstance(value, float | np.floating):
         value = 0 if value != value else min(max(float(value), low), high)
     return dtype.type((int(value) - low) % (high - low + 1) + low)
+
+
+def delivered(result: Any, out: Any, name: str) -> Any:
+    """`result`, or `out` once it holds that."""
+    if out is None:
+        return result
+    arrays = [np.asarray(item) for item in (result if isinstance(result, tuple) else (result,))]
+    outputs = checked_outputs(out, [array.dtype for array in arrays], name)
+    broadcast_shape({"the result": arrays[0]}, outputs, name)
+    for output, array in zip(outputs, arrays, strict=True):
+        output[...] = array
+    return out

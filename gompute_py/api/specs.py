@@ -1,23 +1,38 @@
-"""`map`, and the spec that it makes."""
+"""The spec that every constructor gives."""
 
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import FunctionType
-from typing import Any, overload
+from typing import Any, NamedTuple
 
 from gompute_py.api.binding import Binding
 from gompute_py.api.definition import Definition
 from gompute_py.api.inspection import report
 from gompute_py.api.reference import IN_REFERENCE, Reference
 from gompute_py.core.artifact import Artifact
-from gompute_py.core.declaration import Signature, declare
+from gompute_py.core.declaration import Declaration, Signature, declare
 from gompute_py.core.layout import MAX_BLOCK_SIZE
 from gompute_py.core.locks import COMPILE_LOCK
+from gompute_py.core.recipes import Recipe
 from gompute_py.core.spec import Spec
 from gompute_py.core.targets import Backend, parse_target
 from gompute_py.runtime.backend import Shortcut, no_shortcut
+
+
+class Options(NamedTuple):
+    """What every constructor takes. A string annotation may name something in `scope`."""
+
+    name: str | None
+    block_size: int
+    dtypes: Iterable[Any] | None
+    scope: Mapping[str, Any]
+
+
+def callers_scope() -> Mapping[str, Any]:
+    """The locals of whoever called the constructor that calls this."""
+    return sys._getframe(2).f_locals
 
 
 def whole_number(value: Any, name: str) -> int:
@@ -26,20 +41,21 @@ def whole_number(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-class MapSpec(Spec):
-    """A scalar function as an elementwise kernel. `map` makes one, and compiles nothing."""
+class KernelSpec(Spec):
+    """A kernel's definition, as `map` and the other constructors give it. Making one compiles nothing."""
 
     def __init__(
         self,
+        kind: type[Definition],
         function: Any,
-        name: str | None,
-        block_size: int,
-        dtypes: Iterable[Any] | None,
-        scope: Mapping[str, Any],
+        options: Options,
+        recipe: Recipe = None,
+        declaration: Declaration | None = None,
     ) -> None:
+        name, block_size, dtypes, scope = options
         if not isinstance(function, FunctionType):
             raise TypeError(
-                f"map needs a Python function, not {function!r}. Wrap the call in a def or a lambda"
+                f"a spec needs a Python function, not {function!r}. Wrap the call in a def or a lambda"
             )
         if name is not None and not (isinstance(name, str) and name):
             raise (ValueError if name == "" else TypeError)(f"name must be a non-empty string, not {name!r}")
@@ -49,18 +65,20 @@ class MapSpec(Spec):
             raise TypeError(f"dtypes must be a list, such as [g.f32, g.f64], not {dtypes!r}")
         functools.update_wrapper(self, function, updated=())
         name = name or function.__name__
-        super().__init__(function, name, declare(function, name, scope))
-        self._definition = Definition(self, int(block_size), dtypes)
+        super().__init__(function, name, declaration or declare(function, name, scope), recipe)
+        self._definition = kind(self, int(block_size), dtypes)
+        self._inlines = kind.elementwise
         self._on_cpu: Binding | None = None
         self._shortcut: Shortcut = no_shortcut
 
     def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
-        """Maps host arrays on the CPU. Returns new arrays, or fills and returns `out`."""
+        """Runs on the CPU. Returns the result, or fills and returns `out`."""
         result = self._shortcut(inputs, out, params, True)
         if result is not NotImplemented:
             return result
         if (
             IN_REFERENCE.get()
+            and self._inlines
             and out is None
             and not (call := Reference(self._definition, inputs, params)).shape
         ):
@@ -82,9 +100,9 @@ class MapSpec(Spec):
         parsed = parse_target(target)
         return self._definition.artifact(self._signature(dtypes), parsed)
 
-    def reference(self, /, *inputs: Any, **params: Any) -> Any:
+    def reference(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
         """The same call in plain Python, element by element, where `print` and a debugger work."""
-        return Reference(self._definition, inputs, params).arrays()
+        return self._definition.reference(inputs, out, params)
 
     def inspect(self, *dtypes: Any) -> str:
         """Each variable's type, any f64 use among narrower floats, and the CPU loop's width."""
@@ -106,37 +124,48 @@ class MapSpec(Spec):
         return declared[0]
 
     def __repr__(self) -> str:
-        return f"<gompute_py.map {self.__name__}>"
+        return f"<gompute_py.{self._definition.constructor} {self.__name__}>"
 
 
-@overload
-def map(
-    function: Callable[..., Any],
-    /,
-    *,
-    name: str | None = None,
-    block_size: int = 256,
-    dtypes: Iterable[Any] | None = None,
-) -> MapSpec: ...
-@overload
-def map(
-    *, name: str | None = None, block_size: int = 256, dtypes: Iterable[Any] | None = None
-) -> Callable[[Callable[..., Any]], MapSpec]: ...
-def map(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    name: str | None = None,
-    block_size: int = 256,
-    dtypes: Iterable[Any] | None = None,
-) -> MapSpec | Callable[[Callable[..., Any]], MapSpec]:
-    """Makes a scalar function an elementwise kernel. It works as a decorator, with or without options.
+class _Bare(KernelSpec):
+    """A spec with no function of its own. It takes its input as it is, or decorates a function."""
 
-    Positional arguments are elements, and keyword-only ones are parameters. `block_size` is the
-    threads in a GPU block. `dtypes` lists the types of unannotated inputs to build ahead.
-    """
-    # A string annotation may name a local of the function that defines the kernel.
-    scope = sys._getframe(1).f_locals
+    def __init__(self, kind: type[Definition], options: Options, recipe: Recipe) -> None:
+        # `dtypes` may be meant for a function with more inputs, if this is to be a decorator.
+        dtypes = list(options.dtypes) if isinstance(options.dtypes, Iterable) else options.dtypes
+        fitting = (
+            [d for d in dtypes if not isinstance(d, tuple) or len(d) == 1]
+            if isinstance(dtypes, list)
+            else dtypes
+        )
+        own = options._replace(
+            name=kind.constructor if options.name is None else options.name, dtypes=fitting
+        )
+        super().__init__(kind, _unchanged, own, recipe)
+        # Locals are kept only as far as they are types, since a spec must not keep its maker's arrays alive.
+        types = {name: value for name, value in options.scope.items() if isinstance(value, type)}
+        self._options = options._replace(dtypes=dtypes, scope=types)
+
+    def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
+        if (
+            len(inputs) == 1
+            and isinstance(inputs[0], FunctionType | KernelSpec)
+            and out is None
+            and not params
+        ):
+            return over_elements(type(self._definition), inputs[0], self._options, self._recipe)
+        return super().__call__(*inputs, out=out, **params)
+
+
+def _unchanged(x: Any) -> Any:
+    return x
+
+
+def over_elements(kind: type[Definition], function: Any, options: Options, recipe: Recipe) -> KernelSpec:
+    """A spec that does something with the results of a function, of a map, or with None, of nothing."""
     if function is None:
-        return lambda function: MapSpec(function, name, block_size, dtypes, scope)
-    return MapSpec(function, name, block_size, dtypes, scope)
+        return _Bare(kind, options, recipe)
+    if isinstance(function, KernelSpec) and function._inlines:
+        options = options._replace(name=options.name or function.__name__)
+        return KernelSpec(kind, function._function, options, recipe, function._declaration)
+    return KernelSpec(kind, function, options, recipe)

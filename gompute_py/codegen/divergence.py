@@ -81,11 +81,8 @@ class Divergence:
 
     def blocks_under(self, unit: Block, loop: Loop) -> list[Block]:
         """The blocks of a unit and of all the units below it."""
-        own = self.graph.loops[unit] if unit in self.graph.loops and unit is not loop else {unit}
-        return [
-            *own,
-            *(block for child in self.children[unit, loop] for block in self.blocks_under(child, loop)),
-        ]
+        units = reachable([unit], lambda parent: self.children[parent, loop])
+        return [block for each in units for block in self.graph.loops.get(each, [each])]
 
     def _unit(self, block: Block, loop: Loop) -> Block:
         inner = self.loop_of[block]

@@ -156,6 +156,7 @@ class Code:
         self, module: ir.Module, name: str, result: IRType, args: Sequence[IRType], *attributes: str
     ) -> None:
         self.module = module
+        name = f"{name}.{len(module.globals)}" if "internal" in attributes else name
         self.function = ir.Function(module, ir.FunctionType(result, args), name)
         for attribute in ("nounwind", *attributes):
             if attribute == "internal":
@@ -239,19 +240,37 @@ class Code:
             yield index
             index.value.add_incoming((index + step).value, self.b.block)
 
-    def repeated(
-        self, count: int, step: Callable[[list[IRValue]], list[IRValue]], values: list[IRValue]
+    def carried_loop(
+        self,
+        start: Operand,
+        stop: Operand,
+        step: Operand,
+        advance: Callable[[Word, list[IRValue]], list[IRValue]],
+        values: list[IRValue],
     ) -> list[IRValue]:
-        """`values` after `count` rounds of `step`, as a loop."""
+        """`for index in range(start, stop, step): values = advance(index, values)`, with no stack."""
         before = self.b.block
-        with self.counted_loop(0, count) as index:
+        with self.counted_loop(start, stop, step) as index:
             with self.b.goto_block(index.value.parent):
                 self.b.position_after(index.value)
                 carried = [self.b.phi(value.type) for value in values]
-            for phi, first, following in zip(carried, values, step(carried), strict=True):
+            for phi, first, following in zip(carried, values, advance(index, carried), strict=True):
                 phi.add_incoming(first, before)
                 phi.add_incoming(following, self.b.block)
         return carried
+
+    def either(
+        self, condition: Word, then: Callable[[], list[IRValue]], otherwise: list[IRValue]
+    ) -> list[IRValue]:
+        """`then() if condition else otherwise`, as a branch."""
+        skipped = self.b.block
+        with self.when(condition):
+            values, taken = then(), self.b.block
+        results = [self.b.phi(value.type) for value in values]
+        for phi, value, other in zip(results, values, otherwise, strict=True):
+            phi.add_incoming(value, taken)
+            phi.add_incoming(other, skipped)
+        return results
 
 
 def splat(b: ir.IRBuilder, value: IRValue, lanes: int) -> IRValue:

@@ -1,6 +1,5 @@
 """LLVM itself: a target machine that optimises a module and emits code for it."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,7 +7,10 @@ from llvmlite import binding, ir
 
 from gompute_py.codegen.guard import check_module
 from gompute_py.codegen.workarounds import with_exact_selects
-from gompute_py.core.locks import COMPILE_LOCK
+from gompute_py.core.locks import COMPILE_LOCK, hold_over_fork
+
+# llvmlite's own lock, which the garbage collector may take in any thread, to free loaded code.
+hold_over_fork(binding.ffi.lib._lock._lock)
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,3 @@ def _target_machine(machine: Machine) -> binding.TargetMachine:
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(machine.triple)
     return target.create_target_machine(machine.cpu, machine.features, opt=3, reloc="pic", codemodel="small")
-
-
-def symbol_for(name: str) -> str:
-    """An entry point's name, which shows in profilers. The prefix keeps it clear of any library's."""
-    return "gompute_" + re.sub(r"\W", "_", name, flags=re.ASCII)[:100]

@@ -7,6 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from gompute_py.codegen.emit import (
+    INT1,
     INT32,
     INT64,
     Code,
@@ -19,7 +20,8 @@ from gompute_py.codegen.emit import (
     type_suffix,
 )
 from gompute_py.core.dtypes import Array, DType, parts_of
-from gompute_py.core.program import Interface, Node, Op
+from gompute_py.core.layout import INDEX_ADDRESS, INDEX_STRIDE
+from gompute_py.core.program import Interface, Node, Op, Update
 
 # The builder's method for floats, for signed integers, and for unsigned ones.
 _INSTRUCTIONS = {
@@ -67,10 +69,31 @@ def to_memory(b: ir.IRBuilder, value: IRValue, dtype: DType) -> IRValue:
     return b.zext(value, shaped_like(value.type, memory_type(dtype))) if dtype.kind == "b" else value
 
 
+def counted_value(b: ir.IRBuilder, address: IRValue, dtype: DType) -> IRValue:
+    """The element of `g.index` that has this i64 address."""
+    number = b.udiv(
+        b.xor(address, ir.Constant(address.type, INDEX_ADDRESS)), ir.Constant(address.type, INDEX_STRIDE)
+    )
+    return (b.sitofp if dtype.kind == "f" else b.trunc)(number, shaped_like(address.type, memory_type(dtype)))
+
+
+def call_body(
+    code: Code, body: Code, block: Word | None, error: Word, parts: Sequence[IRValue], mask: IRValue = None
+) -> list[IRValue]:
+    """The parts of a body's outputs. One with no parameters needs no block. By default all lanes run."""
+    kinds = body.function.ftype.args
+    masks = [ir.Constant(kind, True) if mask is None else mask for kind in kinds[2 + len(parts) :]]
+    result = code.call(
+        body, ir.Constant(kinds[0], None) if block is None else block, error, *parts, *masks
+    ).value
+    return [code.b.extract_value(result, field) for field in range(len(result.type.elements))]
+
+
 class Body:
     """The function that holds a program: the parts of its inputs in, and the parts of its outputs out.
 
-    It takes the parameter block and the error word's address first. All parts are in memory form.
+    It takes the parameter block and the error word's address first, and for vectors the mask of the
+    lanes that hold real elements last. All parts are in memory form.
     """
 
     def __init__(
@@ -80,6 +103,7 @@ class Body:
             return [ir.VectorType(t, lanes) if lanes else t for t in map(memory_type, part_types(dtypes))]
 
         args = [block_type(interface), ir.PointerType(addrspace=address_space), *typed(interface.inputs)]
+        args += [ir.VectorType(INT1, lanes)] if lanes else []
         result = ir.LiteralStructType(typed(interface.outputs))
         self.code = Code(module, "element.body", result, args, "internal", "alwaysinline")
         self.b = self.code.b
@@ -102,9 +126,8 @@ class Body:
             result = self.b.insert_value(result, to_memory(self.b, value, node.dtype), index)
         self.b.ret(result)
 
-    def fail_if(self, condition: IRValue, node: Node) -> None:
-        with self.code.when(Word(self.code, condition)):
-            self.code.args[1].store(self.code.word(INT32(int(node.value))), align=4)
+    def fail(self, node: Node) -> None:
+        self.code.args[1].store(self.code.word(INT32(int(node.value))), align=4)
 
     def compute(self, node: Node, args: Sequence[IRValue]) -> IRValue:
         b, op = self.b, node.op
@@ -125,6 +148,8 @@ class Body:
             return b.bitcast(x, kind)
         if op is Op.CONVERT:
             return self.convert(x, source, node.dtype)
+        if op is Op.LOAD:
+            return from_memory(b, self.load(x, node.dtype), node.dtype)
         assert op is Op.LOOKUP
         return from_memory(b, self.lookup(node.value, x, source), node.dtype)
 
@@ -137,6 +162,27 @@ class Body:
         else:
             name = "trunc" if not grows else "sext" if source.kind == "i" else "zext"
         return getattr(self.b, name)(x, shaped_like(x.type, register_type(dtype)))
+
+    def load(self, address: IRValue, dtype: DType) -> IRValue:
+        return self._pointer(address).load(memory_type(dtype), self._alignment(dtype)).value
+
+    def update(self, node: Node, address: IRValue, value: IRValue, scope: str | None = None) -> None:
+        """For one element, whose value is in memory form. It is atomic if it has a scope."""
+        pointer, align = self._pointer(address), self._alignment(node.args[2].dtype)
+        if node.value is Update.STORE:
+            pointer.store(self.code.word(value), align)
+        elif scope is not None:
+            self.b.atomic_rmw(node.value.value, pointer.value, value, f'syncscope("{scope}") monotonic')
+        else:
+            old, new = pointer.load(), self.code.word(value)
+            pointer.store(old + new if node.value is Update.ADD else (old > new).pick(old, new))
+
+    def _pointer(self, address: IRValue) -> Word:
+        return Word(self.code, self.b.inttoptr(address, ir.PointerType(addrspace=self._address_space)))
+
+    def _alignment(self, dtype: DType) -> int:
+        """A table on the host may be a field of packed records. One on a GPU is our own copy."""
+        return dtype.itemsize if self._address_space else 1
 
     def lookup(self, table: Array, index: IRValue, index_type: DType) -> IRValue:
         offset = Word(self.code, self.b.zext(index, INT64)) * table.itemsize

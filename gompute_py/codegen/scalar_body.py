@@ -3,11 +3,11 @@
 from llvmlite import ir
 
 from gompute_py.codegen.emit import Code, IRValue, register_type
-from gompute_py.codegen.operations import Body
+from gompute_py.codegen.operations import Body, to_memory
 from gompute_py.core.program import Branch, Jump, Node, Op, Program
 
 
-def scalar_body(module: ir.Module, program: Program, address_space: int) -> Code:
+def scalar_body(module: ir.Module, program: Program, address_space: int, scope: str | None = None) -> Code:
     body = Body(module, program.interface, None, address_space)
     b = body.b
     values: dict[Node, IRValue] = {}
@@ -24,7 +24,11 @@ def scalar_body(module: ir.Module, program: Program, address_space: int) -> Code
         b.position_at_end(start)
         for node in block.nodes:
             if node.op is Op.FAIL:
-                body.fail_if(read(node.args)[0], node)
+                body.fail(node)
+            elif node.op is Op.UPDATE:
+                condition, address, value = read(node.args)
+                with body.code.when(body.code.word(condition)):
+                    body.update(node, address, to_memory(b, value, node.args[2].dtype), scope)
             else:
                 values[node] = body.compute(node, read(node.args))
         args = read(block.exit.args)

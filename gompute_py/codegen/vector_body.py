@@ -5,8 +5,9 @@ a loop repeats while any lane is in it, and a costly branch is skipped when no l
 operation is defined for any operands, so an idle lane can safely compute rubbish.
 """
 
+from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 
@@ -18,12 +19,20 @@ from gompute_py.core.program import Block, Branch, Jump, Node, Op, Program
 # A branch with fewer operations costs less to run than to test for, once mispredictions are counted.
 _WORTH_SKIPPING = 12
 
+# A step yields each step that it would call. Branches may nest deeper than Python's stack allows.
+_Steps: TypeAlias = Iterator["_Steps"]
+
 
 def vector_body(
     module: ir.Module, program: Program, analysis: Divergence, lanes: int, register_bits: int
 ) -> Code:
     body = VectorBody(module, program.interface, lanes, register_bits)
-    _Masked(body, analysis, lanes).region(program.entry, None, ir.Constant(ir.VectorType(INT1, lanes), True))
+    stack = [_Masked(body, analysis, lanes).region(program.entry, None, body.code.args[-1].value)]
+    while stack:
+        if (step := next(stack[-1], None)) is None:
+            stack.pop()
+        else:
+            stack.append(step)
     return body.code
 
 
@@ -48,16 +57,16 @@ class _Masked:
             self._code.word(ir.Constant(ir.VectorType(kind, self._lanes) if vector else kind, None))
         )
 
-    def region(self, unit: Block, loop: Loop, mask: IRValue) -> None:
+    def region(self, unit: Block, loop: Loop, mask: IRValue) -> _Steps:
         """Emits a unit and those that it dominates, for the lanes in `mask`."""
         analysis = self._analysis
         if unit in analysis.graph.loops and unit is not loop:
-            self._loop(unit, mask)
+            yield self._loop(unit, mask)
         else:
             self._block(unit, loop, mask)
         for child in analysis.children[unit, loop]:
             if analysis.always_follows(child, unit, loop):
-                self.region(child, loop, mask)
+                yield self.region(child, loop, mask)
                 continue
             taken = self._masks[child].get().value
             blocks = analysis.blocks_under(child, loop)
@@ -65,9 +74,9 @@ class _Masked:
             has_loop = any(block in analysis.graph.loops for block in blocks)
             costly = has_loop or sum(len(block.nodes) for block in blocks) >= _WORTH_SKIPPING
             with self._code.when(self._any(taken)) if costly else nullcontext():
-                self.region(child, loop, taken)
+                yield self.region(child, loop, taken)
 
-    def _loop(self, header: Block, mask: IRValue) -> None:
+    def _loop(self, header: Block, mask: IRValue) -> _Steps:
         divergent = header in self._analysis.divergent
         self._masks[header].set(self._code.word(mask))
         with self._code.loop() as loop:
@@ -79,7 +88,7 @@ class _Masked:
                     # Otherwise they would hold a register from one iteration to the next.
                     for param in block.params if block is not header else ():
                         self._params[param].clear()
-            self.region(header, header, active)
+            yield self.region(header, header, active)
             if divergent:
                 loop.leave_if(~self._any(self._masks[header].get().value))
 
@@ -89,8 +98,11 @@ class _Masked:
             self._define(param, self._params[param].get().value, mask)
         for node in block.nodes:
             if node.op is Op.FAIL:
-                failing = b.and_(mask, self._vector(node.args[0], block))
-                self._body.fail_if(self._any(failing).value, node)
+                with self._code.when(self._any(mask)):
+                    self._body.fail(node)
+            elif node.op is Op.UPDATE:
+                condition, addresses, values = (self._vector(arg, block) for arg in node.args)
+                self._body.update_lanes(node, b.and_(mask, condition), addresses, values)
             else:
                 read = self._vector if node in self._analysis.varying else self._read
                 self._define(node, self._body.compute(node, [read(arg, block) for arg in node.args]), mask)

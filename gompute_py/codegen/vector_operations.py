@@ -16,7 +16,7 @@ from gompute_py.codegen.emit import (
     splat,
     type_suffix,
 )
-from gompute_py.codegen.operations import Body
+from gompute_py.codegen.operations import Body, to_memory
 from gompute_py.core.dtypes import F32, F64, I64, Array, DType
 from gompute_py.core.program import Interface, Node, Op
 
@@ -60,13 +60,31 @@ class VectorBody(Body):
         b, lanes = self.b, self._lanes
         offsets = b.mul(self.convert(index, index_type, I64), splat(b, INT64(table.itemsize), lanes))
         addresses = b.add(splat(b, self.table_address(table).address().value, lanes), offsets)
-        pointers = b.inttoptr(addresses, ir.VectorType(PTR, lanes))
-        kind = ir.VectorType(memory_type(table.dtype), lanes)
+        return self.load(addresses, table.dtype)
+
+    def load(self, address: IRValue, dtype: DType) -> IRValue:
+        if not isinstance(address.type, ir.VectorType):
+            return super().load(address, dtype)
+        lanes = self._lanes
+        pointers = self.b.inttoptr(address, ir.VectorType(PTR, lanes))
+        kind = ir.VectorType(memory_type(dtype), lanes)
         name = f"llvm.masked.gather.{type_suffix(kind)}.{type_suffix(pointers.type)}"
         every = ir.Constant(ir.VectorType(INT1, lanes), True)
-        return self.code.call(
-            name, pointers, INT32(table.itemsize), every, ir.Constant(kind, None), result=kind
-        ).value
+        return self.code.call(name, pointers, INT32(1), every, ir.Constant(kind, None), result=kind).value
+
+    def update_lanes(self, node: Node, mask: IRValue, addresses: IRValue, values: IRValue) -> None:
+        """One lane after another, lowest first, since two may name the same place."""
+        code, values = self.code, to_memory(self.b, values, node.args[2].dtype)
+        spilled = [code.stack(vector.type) for vector in (addresses, values)]
+        for slot, vector in zip(spilled, (addresses, values), strict=True):
+            slot.store(code.word(vector))
+        waiting = code.variable(code.word(self.b.bitcast(mask, ir.IntType(self._lanes))).cast("zext", INT64))
+        with code.loop() as loop:
+            loop.leave_if(waiting.get().equals(0))
+            lane = code.call("llvm.cttz.i64", waiting.get(), INT1(1))
+            waiting.set(waiting.get() & (waiting.get() - 1))
+            value = (spilled[1] + lane * node.args[2].dtype.itemsize).load(values.type.element)
+            self.update(node, spilled[0].at(lane).load().value, value.value)
 
     def _by_register(
         self, read: Callable[[Array, IRValue], IRValue], table: Array, index: IRValue

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gompute_py.core.program import Interface
+from gompute_py.core.program import Entry
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Artifact:
     """A kernel compiled for one target: an object file, PTX or an HSACO in `code`."""
 
     target: str
     code: bytes = field(repr=False)
     llvm_ir: str = field(repr=False)
-    _symbol: str = field(repr=False)
-    _interface: Interface = field(repr=False)
+    _entries: tuple[Entry, ...] = field(repr=False)
     # Text costs a second run of the code generator, which only a reader should pay for.
-    _assemble: Callable[[], str] = field(repr=False, compare=False)
+    _assemble: Callable[[], str] = field(repr=False)
 
     @cached_property
     def assembly(self) -> str:

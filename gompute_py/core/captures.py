@@ -2,13 +2,33 @@
 
 import builtins
 import dis
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeGuard
 
+from gompute_py.core.params import EnumType, ParamType, StructType
 from gompute_py.core.spec import Spec
+
+# Their Python functions are written for arrays or for I/O, and would fail far from the user's line.
+_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
+_INSTALLED = (sys.base_prefix, sys.prefix, "<frozen")
+
+
+def is_users(function: object) -> TypeGuard[FunctionType]:
+    """Whether it is a function that a kernel may inline."""
+    if not isinstance(function, FunctionType):
+        return False
+    package = (function.__globals__.get("__name__") or "").partition(".")[0]
+    return package not in _FOREIGN_PACKAGES or not function.__code__.co_filename.startswith(_INSTALLED)
+
+
+def own_method(cls: type, name: str) -> FunctionType | None:
+    """A method that the user wrote, in the class or a base."""
+    method = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return method if is_users(method) else None
 
 
 class Captures:
@@ -18,13 +38,22 @@ class Captures:
     must see the same constants.
     """
 
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, spec: Spec) -> None:
         # Each entry holds its owner, so that the id in its key is never reused.
         self._found: dict[tuple[int, str], tuple[object, Any]] = {}
-        self._visited: dict[int, object] = {}
-        self._pending: list[Any] = [function]
+        self._visited: dict[int, object] = {id(spec): spec}
+        self._inner: dict[Spec, Captures] = {}
+        self._names: set[str] = set()
+        self._pending: list[Any] = [spec._function, getattr(spec._recipe, "combine", None)]
+        self._pending += _classes_in(spec._declaration.params.values())
         while self._pending:
-            self._visit(self._pending.pop())
+            while self._pending:
+                self._visit(self._pending.pop())
+            self._read_named_attributes()
+
+    def of_inner(self, spec: Spec) -> "Captures":
+        """Of a spec that the kernel calls."""
+        return self._inner.get(spec, self)
 
     def global_value(self, function: FunctionType, name: str) -> Any:
         """Raises KeyError if the name is not defined."""
@@ -50,19 +79,42 @@ class Captures:
             return
         self._visited[id(value)] = value
         if isinstance(value, Spec):
-            self._pending.append(value._function)
+            if value._captures is None:
+                self._pending.append(value._function)
+            else:
+                self._inner[value] = value._captures
         elif isinstance(value, MethodType):
-            self._pending.append(value.__func__)
+            self._pending += [value.__func__, value.__self__]
         elif isinstance(value, partial):
             self._pending += [value.func, *value.args, *value.keywords.values()]
         elif isinstance(value, tuple):
             self._pending += value
-        elif isinstance(value, FunctionType):
+        elif is_users(value):
             self._pending += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             for code in _with_nested(value.__code__):
                 self._visit_code(value, code)
 
+        elif isinstance(value, property):
+            self._pending.append(value.fget)
+        elif not isinstance(value, type):
+            self._pending.append(type(value))
+        else:
+            self._pending += value.__bases__
+
+    def _read_named_attributes(self) -> None:
+        """An object may reach `x.name` by any route, so every attribute that the code names is read."""
+        for value in list(self._visited.values()):
+            if isinstance(value, ModuleType | FunctionType | Spec):
+                continue
+            attributes = getattr(value, "__dict__", {})
+            for name in (self._names | {"__call__"}) & attributes.keys():
+                if id(attributes[name]) not in self._visited:
+                    self._pending.append(attributes[name])
+                with suppress(Exception):
+                    self.attribute(value, name)
+
     def _visit_code(self, function: FunctionType, code: CodeType) -> None:
+        self._names.update(code.co_names)
         top: list[Any] = []  # the captured value on top of the stack, if there is one
         for instruction in dis.get_instructions(code):
             if instruction.opname == "EXTENDED_ARG":
@@ -84,3 +136,10 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_nested(constant)
+
+
+def _classes_in(kinds: Iterable[ParamType]) -> Iterator[type]:
+    for kind in kinds:
+        if isinstance(kind, StructType | EnumType):
+            yield kind.cls
+            yield from _classes_in(getattr(kind, "items", ()))

@@ -2,8 +2,12 @@
 
 A layout is a run of 64-bit words: the rank, then for each axis, fastest first, its extent and the
 byte stride of every operand. Inputs come before outputs.
+
+An input from `g.index` has no memory. Its address has the top bit set, which no real one has, and each
+element's value is in the other bits of its address. So it broadcasts and strides as any array does.
 """
 
+from gompute_py.core.dtypes import F16, DType
 from gompute_py.core.program import Interface
 
 LINE = 64  # bytes in a CPU's cache line
@@ -12,6 +16,20 @@ GPU_ARGUMENT_BYTES = 4096  # the least that any supported driver allows a launch
 GPU_MAX_RANK = 4
 MAX_BLOCK_SIZE = 1024
 _MAX_WIDE_OPERANDS = 24  # each holds four registers, and more would spill
+GPU_FOLD_DEPTH = 2
+INDEX_ADDRESS = -(1 << 63)
+INDEX_STRIDE = 32  # larger than any element, so that an index is never taken for a contiguous array
+MAX_INDEX = (1 << 63) // INDEX_STRIDE
+
+
+def can_count(dtype: DType) -> bool:
+    """Whether an input of this type may come from `g.index`."""
+    return dtype.kind in "iuf" and dtype != F16
+
+
+def cpu_fold_depth(interface: Interface) -> int:
+    """A span is the least that a thread takes, so a costly kernel has short ones."""
+    return 3 if interface.operations < 100 and not interface.has_loops else 1
 
 
 def axis_words(operands: int) -> int:
@@ -26,7 +44,7 @@ def gpu_lanes(interface: Interface) -> int:
     """How many elements a GPU thread takes at once, which makes the widest access 16 bytes."""
     if len(interface.operands) > _MAX_WIDE_OPERANDS:
         return 1
-    return GPU_ACCESS_BYTES // max(dtype.itemsize for dtype in interface.operands)
+    return GPU_ACCESS_BYTES // interface.widest
 
 
 def gpu_rank(interface: Interface) -> int:

@@ -1,12 +1,31 @@
 """The lock around compiling and loading."""
 
+import logging  # noqa: F401
 import os
 import threading
+from typing import Any
 
 COMPILE_LOCK = threading.RLock()
+_HELD_OVER_FORK: list[Any] = [COMPILE_LOCK]
+
+
+def hold_over_fork(lock: Any) -> None:
+    """Adds a lock that is taken after COMPILE_LOCK, or without it."""
+    with COMPILE_LOCK:
+        _HELD_OVER_FORK.append(lock)
+
+
+def _acquire() -> None:
+    for lock in _HELD_OVER_FORK:
+        lock.acquire()
+
+
+def _release() -> None:
+    for lock in reversed(_HELD_OVER_FORK):
+        lock.release()
+
 
 # A fork waits for a compile in another thread, or the child would inherit LLVM half way through it.
+# Later hooks run first. That of `logging` must run after this one, since a compile takes its lock.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=COMPILE_LOCK.acquire, after_in_parent=COMPILE_LOCK.release, after_in_child=COMPILE_LOCK.release
-    )
+    os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)

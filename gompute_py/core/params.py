@@ -5,22 +5,30 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import ScalarType, kind_rank, named_type, type_of_number
-from gompute_py.core.slots import Leaf, convert_leaf
+from gompute_py.core.dtypes import DType, ScalarType, element_type, named_type, type_of_number
+from gompute_py.core.host_arrays import as_array, cast_safely
+from gompute_py.core.numbers import checked_number, described
+from gompute_py.core.slots import Leaf
+from gompute_py.core.tables import Array, Table
 
 MAX_PARAMETER_BYTES = 2048
 _MAX_DEPTH = 32
-_ALLOWED = "a number, an enum, a fixed-length tuple, a dataclass or a named tuple"
+_ALLOWED = "a number, an enum, a fixed-length tuple, a dataclass, a named tuple or a g.Array"
 
 
 @dataclass(frozen=True)
 class EnumType:
     cls: type[Enum]
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class StructType:
 
 
 # None stands for "whatever the value is". It appears in declared types, never in those of values.
-ParamType: TypeAlias = ScalarType | EnumType | StructType | None
+ParamType: TypeAlias = ScalarType | EnumType | ArrayType | StructType | None
 
 
 def field_names(cls: type) -> tuple[str, ...] | None:
@@ -48,7 +56,7 @@ def item_paths(path: str, cls: type, count: int) -> list[str]:
 
 
 def coded_by_value(cls: type[Enum]) -> bool:
-    return all(isinstance(member.value, int) for member in cls.__members__.values())
+    return all(type(member.value) is int for member in cls.__members__.values())
 
 
 def enum_code(member: Enum) -> int:
@@ -65,17 +73,25 @@ def is_concrete(declared: ParamType) -> bool:
 def byte_size(actual: ParamType) -> int:
     if isinstance(actual, StructType):
         return sum(byte_size(item) for item in actual.items)
-    return actual.dtype.itemsize if isinstance(actual, ScalarType) else 8
+    return (
+        actual.dtype.itemsize
+        if isinstance(actual, ScalarType)
+        else 24
+        if isinstance(actual, ArrayType)
+        else 8
+    )
 
 
 def declared_type(annotation: Any, path: str, depth: int = 0) -> ParamType:
     """The type that a parameter's annotation names."""
     _check_depth(depth, path)
-    if annotation is Any or annotation is tuple:
+    if annotation in (Any, tuple, Array):
         return None
     if scalar := named_type(annotation):
         return scalar
     items = typing.get_args(annotation)
+    if typing.get_origin(annotation) is Array and (element := named_type(items[0])):
+        return ArrayType(element.dtype)
     if typing.get_origin(annotation) is tuple and items[1:] == (...,):
         raise TypeError(f"{path} is annotated {annotation}, which has no fixed length. List each item's type")
     if typing.get_origin(annotation) is tuple:
@@ -134,19 +150,27 @@ def flatten(declared: ParamType, value: Any, path: str, leaves: list[Leaf], dept
     if isinstance(declared, ScalarType):
         leaves.append(Leaf(path, checked_number(declared, value, path)))
         return declared
+    if isinstance(declared, ArrayType):
+        leaves.append(Leaf(path, value if isinstance(value, Table) else _table(value, declared.dtype, path)))
+        return declared
     if isinstance(declared, EnumType):
         if not isinstance(value, declared.cls):
-            raise TypeError(f"{path} must be a member of {declared.cls.__name__}, not {_described(value)}")
+            raise TypeError(f"{path} must be a member of {declared.cls.__name__}, not {described(value)}")
         leaves.append(Leaf(path, enum_code(value)))
         return EnumType(type(value))
 
     assert declared is not None
     if not isinstance(value, declared.cls):
-        raise TypeError(f"{path} must be a {declared.cls.__name__}, not {_described(value)}")
+        raise TypeError(f"{path} must be a {declared.cls.__name__}, not {described(value)}")
     if declared.cls not in (tuple, type(value)):
         # A subclass brings its own fields and methods.
         return flatten(None, value, path, leaves, depth + 1)
     names = field_names(declared.cls)
+    for name in getattr(value, "__dict__", {}).keys() - set(names or ()):
+        if not isinstance(getattr(declared.cls, name, cached_property(id)), cached_property):
+            raise TypeError(
+                f"{path}.{name} is no field, so a kernel would see the class's value. Annotate it"
+            )
     values = tuple(value) if names is None else [getattr(value, name) for name in names]  # type: ignore[arg-type]
     if len(values) != len(declared.items):
         raise TypeError(f"{path} must have {len(declared.items)} items, not {len(values)}")
@@ -161,23 +185,15 @@ def _type_of(value: Any, path: str) -> ParamType:
         return StructType(tuple, (None,) * len(value))
     if scalar := type_of_number(value):
         return scalar
-    hint = ". Pass an array as a positional argument" if isinstance(value, np.ndarray) else ""
-    raise TypeError(f"{path} is {_described(value)}, and a parameter must be {_ALLOWED}{hint}")
+    if isinstance(value, Table | np.ndarray):
+        dtype = (value.array if isinstance(value, Table) else as_array(value, None, path)).dtype
+        return ArrayType(element_type(dtype) or dtype)
+    raise TypeError(f"{path} is {described(value)}, and a parameter must be {_ALLOWED}")
 
 
-def checked_number(wanted: ScalarType, value: Any, path: str) -> Any:
-    """`value` as `wanted`. It may be rounded, but may neither change kind nor overflow."""
-    given = type_of_number(value)
-    if given is None or kind_rank(given.dtype) > kind_rank(wanted.dtype):
-        raise TypeError(f"{path} must be {wanted}, not {_described(value)}")
-    if wanted.weak and wanted.kind == "i":
-        return int(value)
-    number = convert_leaf(Leaf(path, value), wanted.dtype)
-    if wanted.kind in "fc" and not np.isfinite(number) and np.isfinite(complex(value)):
-        raise OverflowError(f"{path} is {value}, which does not fit {wanted}")
-    return number.item() if wanted.weak else number
-
-
-def _described(value: object) -> str:
-    shown = repr(value)
-    return f"{type(value).__name__} {shown}" if len(shown) <= 40 else type(value).__name__
+def _table(value: Any, dtype: DType, path: str) -> Table:
+    array = as_array(value, dtype, path)
+    if array.ndim != 1:
+        raise ValueError(f"{path} must be a 1-D array, and has shape {array.shape}. Flatten it with .ravel()")
+    cast_safely(array.dtype, dtype, path)
+    return Table(array.astype(dtype, copy=False))

@@ -4,7 +4,8 @@ It is typed SSA over a closed set of operations, each with one exact result on e
 in it needs a runtime library, so no kernel can ask LLVM for something that a target lacks.
 """
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from functools import cached_property
 from typing import Any
@@ -50,7 +51,21 @@ class Op(Enum):
     TRUNC = auto()
     RINT = auto()
     LOOKUP = auto()  # value: a 1-D array; the operand is an integer within its bounds
-    FAIL = auto()  # value: a Fault, stored in the error word if the operand is true
+    LOAD = auto()  # from an i64 address, which is always valid
+    # These two are effects. They give no value.
+    FAIL = auto()  # value: a Fault, stored in the error word
+    UPDATE = auto()  # condition, address, operand; value: an Update
+
+
+EFFECTS = (Op.FAIL, Op.UPDATE)
+
+
+class Update(Enum):
+    """How a table's entry changes. The last two take i64, and are atomic where threads share a table."""
+
+    STORE = "store"
+    ADD = "add"
+    MAX = "max"
 
 
 class Fault(IntEnum):
@@ -58,11 +73,24 @@ class Fault(IntEnum):
 
     RANGE_STEP = 1
     TUPLE_INDEX = 2
+    ARRAY_INDEX = 3
+    BIN = 4
 
     def exception(self, kernel: str) -> Exception:
         if self is Fault.RANGE_STEP:
             return ValueError(f"{kernel}: range() got a step of zero")
-        return IndexError(f"{kernel}: tuple index out of range")
+        if self is Fault.BIN:
+            return IndexError(
+                f"{kernel}: a bin's number is out of range. To drop those, use out_of_range='skip'"
+            )
+        return IndexError(f"{kernel}: {'tuple' if self is Fault.TUPLE_INDEX else 'array'} index out of range")
+
+
+class KernelFault(Exception):
+    """A run ended with its error word set."""
+
+    def __init__(self, word: int) -> None:
+        self.fault = Fault(word)
 
 
 @dataclass(eq=False, slots=True)
@@ -124,6 +152,11 @@ class Interface:
     def operands(self) -> tuple[DType, ...]:
         return self.inputs + self.outputs
 
+    @property
+    def widest(self) -> int:
+        """The bytes in the largest operand's element."""
+        return max((dtype.itemsize for dtype in self.operands), default=1)
+
 
 @dataclass
 class Notes:
@@ -134,6 +167,23 @@ class Notes:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One function of a compiled kernel."""
+
+    symbol: str
+    interface: Interface
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What follows a program whose outputs are an accumulator."""
+
+    again: "Program"  # an accumulator as it is, for the later rounds
+    combine: "Program"  # two accumulators to one
+    finish: "Program"  # the last accumulator to the result
+
+
+@dataclass(frozen=True)
 class Program:
     """A function of one element. It has one `Return`, which gives the parts of every output in turn."""
 
@@ -141,6 +191,25 @@ class Program:
     entry: Block
     interface: Interface
     notes: Notes = field(default_factory=Notes)
+    reduction: Reduction | None = None
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        """A map has one. A reduction has three: for its first round, for later ones, and to finish."""
+        # The prefix keeps the name, which shows in profilers, clear of any library's.
+        symbol = "gompute_" + re.sub(r"\W", "_", self.name, flags=re.ASCII)[:100]
+        if self.reduction is None:
+            return (Entry(symbol, self.interface),)
+        combine = self.reduction.combine.interface
+
+        def with_combine(own: Interface) -> Interface:
+            can_fail, has_loops = own.can_fail or combine.can_fail, own.has_loops or combine.has_loops
+            return replace(
+                own, can_fail=can_fail, has_loops=has_loops, operations=own.operations + combine.operations
+            )
+
+        programs = {"": self, "_again": self.reduction.again, "_finish": self.reduction.finish}
+        return tuple(Entry(symbol + suffix, with_combine(p.interface)) for suffix, p in programs.items())
 
     @cached_property
     def graph(self) -> Graph[Block]:

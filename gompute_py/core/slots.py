@@ -4,7 +4,7 @@ A weak parameter has one slot for each type that it meets in the kernel. The hos
 f32 kernel needs no f64 arithmetic, and a value that does not fit is refused before the launch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gompute_py.core.dtypes import I8, DType, fits, int_range, short_name
+from gompute_py.core.tables import Table
 
 
 class Leaf(NamedTuple):
-    """One number among a call's scalars, and its name in messages, such as `p.inner.w`."""
+    """One number or `Table` among a call's parameters, and its name in messages, such as `p.inner.w`."""
 
     path: str
     value: Any
@@ -27,6 +28,10 @@ class Form(Enum):
     # type, and whether the true value lies below (-1), within (0) or above (1) that type's range.
     CLAMPED = auto()
     EXCESS = auto()
+    # Of a table.
+    LENGTH = auto()
+    ADDRESS = auto()
+    STRIDE = auto()
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,16 @@ def convert_leaf(leaf: Leaf, dtype: DType) -> Any:
         raise OverflowError(f"{leaf.path} is too large for {short_name(dtype)}") from None
 
 
-def pack(slots: Sequence[Slot], leaves: Sequence[Leaf]) -> bytes:
+def pack(slots: Sequence[Slot], leaves: Sequence[Leaf], places: Mapping[Table, tuple[int, int]]) -> bytes:
+    """`places` has each table's address and stride."""
     block = bytearray()
     for slot in slots:
         leaf = leaves[slot.leaf]
-        if slot.form is not Form.VALUE:
+        if isinstance(leaf.value, Table):
+            address, stride = places[leaf.value]
+            facts = {Form.LENGTH: len(leaf.value.array), Form.ADDRESS: address, Form.STRIDE: stride}
+            leaf = Leaf(leaf.path, facts[slot.form])
+        elif slot.form is not Form.VALUE:
             low, high = int_range(slot.meets)
             clamped = min(max(leaf.value, low), high)
             excess = (leaf.value > high) - (leaf.value < low)

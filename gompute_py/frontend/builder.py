@@ -8,7 +8,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import BOOL, Array, DType, ScalarType, parts_of
 from gompute_py.core.graph import Graph, reachable
-from gompute_py.core.program import Block, Fault, Jump, Node, Op
+from gompute_py.core.program import EFFECTS, Block, Branch, Fault, Jump, Node, Op, Return
 from gompute_py.core.slots import Slot
 from gompute_py.frontend.folding import fold
 from gompute_py.frontend.values import Refusal, Scalar, Value
@@ -23,6 +23,7 @@ class Builder(ABC):
     def __init__(self) -> None:
         self.entry = self.block = Block()
         self.slots: dict[Slot, Scalar] = {}
+        self.failed: list[Block] = []
         self._size = 0
 
     @abstractmethod
@@ -81,8 +82,23 @@ class Builder(ABC):
         return self.append(Node(Op.LOOKUP, table.dtype, (index,), table))
 
     def fail_if(self, condition: Node, fault: Fault) -> None:
-        if condition.op is not Op.CONSTANT or condition.value:
-            self.append(Node(Op.FAIL, BOOL, (condition,), fault))
+        """A fault ends its element. Left to run on with a made-up value, a loop might never stop."""
+        if condition.op is Op.CONSTANT and not condition.value:
+            return
+        failed, rest = Block(nodes=[Node(Op.FAIL, BOOL, value=fault)]), Block()
+        self.block.exit = Branch((failed, rest), (condition,))
+        self.failed.append(failed)
+        self.block = rest
+
+    def close(self, results: tuple[Node, ...]) -> None:
+        """Ends the program. An element that has failed gives zeros."""
+        if self.failed:
+            last = Block(params=[Node(Op.MERGED, node.dtype) for node in results])
+            self.block.exit = Jump(last, results)
+            for block in self.failed:
+                block.exit = Jump(last, tuple(self.constant(0, node.dtype) for node in results))
+            self.block, results = last, tuple(last.params)
+        self.block.exit = Return(results)
 
     def _nodes(self, operands: tuple[Node | float, ...]) -> tuple[Node, ...]:
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Node))
@@ -100,11 +116,11 @@ class Builder(ABC):
 
 
 def remove_unused(graph: Graph[Block]) -> None:
-    """Drops the nodes and block parameters on which no result, branch or fault depends."""
+    """Drops the nodes and block parameters on which no result, branch or effect depends."""
     incoming: dict[Node, list[Node]] = {}
     roots: list[Node] = []
     for block in graph.order:
-        roots += (node for node in block.nodes if node.op is Op.FAIL)
+        roots += (node for node in block.nodes if node.op in EFFECTS)
         if isinstance(block.exit, Jump):
             for param, arg in zip(block.exit.target.params, block.exit.args, strict=True):
                 incoming.setdefault(param, []).append(arg)

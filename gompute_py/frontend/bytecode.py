@@ -68,6 +68,17 @@ class _Reader(interpreter.Interpreter):  # type: ignore[misc]
     def op_LOAD_CONST(self, inst: Any, res: str) -> None:
         self.store(ir.Const(self.code_consts[inst.arg], loc=self.loc), res)
 
+    def op_BUILD_CONST_KEY_MAP(
+        self, inst: Any, keys: str, keytmps: list[str], values: list[str], res: str
+    ) -> None:
+        names = self.definitions[keys][0].value
+        for name, temporary in zip(names, keytmps, strict=True):
+            self.store(ir.Const(name, loc=self.loc), temporary)
+        self.op_BUILD_MAP(inst, list(zip(keytmps, values, strict=True)), len(names), res)
+
+    def post_process(self, peepholes: list[Any], function: Any) -> Any:
+        return interpreter.peep_hole_list_to_tuple(function)
+
     def op_LOAD_CLOSURE(self, inst: Any, res: str) -> None:
         # An inner function finds its cells by name when it is called.
         self.store(ir.Const(None, loc=self.loc), res)
@@ -85,7 +96,7 @@ def read(code: CodeType) -> Flow:
     instructions = list(dis.get_instructions(code))
     _refuse_unsupported(code, instructions)
     cells = tuple(CellType() for _ in code.co_freevars)
-    function = FunctionType(_with_exits_merged(code, instructions), {}, closure=cells)
+    function = FunctionType(_normalised(code, instructions), {}, closure=cells)
     identity = bytecode.FunctionIdentity.from_function(function)
     reader = _Reader(identity)
     try:
@@ -158,7 +169,7 @@ def _refuse_unsupported(code: CodeType, instructions: list[dis.Instruction]) -> 
             raise Refusal("'nonlocal' is not available in kernels. Return the value instead.", line)
 
 
-def _with_exits_merged(code: CodeType, instructions: list[dis.Instruction]) -> CodeType:
+def _normalised(code: CodeType, instructions: list[dis.Instruction]) -> CodeType:
     """Undoes the copying of a short `return y + 1` into each branch before it, which Python 3.12 began.
 
     Types promote where branches meet. Left as they are, the copies would never meet, and a kernel's
@@ -181,6 +192,9 @@ def _with_exits_merged(code: CodeType, instructions: list[dis.Instruction]) -> C
                 return length
 
     raw = bytearray(code.co_code)
+    for instruction in instructions:
+        if instruction.opname == "DICT_MERGE":  # of `f(**keywords)`. numba knows only its near twin.
+            raw[instruction.offset] = dis.opmap["DICT_UPDATE"]
     for returns in copies.values():
         for position, early in enumerate(returns[:-1]):
             length, late = max((shared_length(early, late), late) for late in returns[position + 1 :])

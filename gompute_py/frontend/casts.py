@@ -1,10 +1,13 @@
 """Conversions between types: casts, promotion, truth and bit views."""
 
-from enum import Flag
+from collections.abc import Callable
+from enum import Enum, Flag
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
+from gompute_py.core.captures import own_method
 from gompute_py.core.dtypes import (
     BOOL,
     F16,
@@ -12,6 +15,7 @@ from gompute_py.core.dtypes import (
     I64,
     U8,
     U64,
+    WEAK_INT,
     DType,
     ScalarType,
     fits,
@@ -21,6 +25,7 @@ from gompute_py.core.dtypes import (
     promote,
     short_name,
 )
+from gompute_py.core.params import enum_code
 from gompute_py.core.program import Node, Op
 from gompute_py.core.slots import Slot
 from gompute_py.frontend.builder import Builder
@@ -35,6 +40,7 @@ from gompute_py.frontend.values import (
     is_member,
     is_static,
     is_tuple,
+    is_unsigned,
     number_type,
     strong,
     weakened,
@@ -47,6 +53,7 @@ def convert(b: Builder, value: Value, dtype: DType) -> Scalar:
     if kind.kind == "c" and dtype.kind not in "cb":
         raise Refusal(f"{kind} cannot become {short_name(dtype)}. Take .real, .imag or abs() of it.")
     if isinstance(value, Scalar):
+        value = strong(value.node) if is_unsigned(value) else value
         return Scalar(ScalarType(dtype), _convert_parts(b, value, dtype))
     if kind_rank(kind.dtype) > kind_rank(dtype) and not (kind.kind == "i" and dtype == BOOL):
         return convert(b, convert(b, value, kind.dtype), dtype)
@@ -102,6 +109,8 @@ def _saturated(b: Builder, x: Node, dtype: DType) -> Node:
 def as_type(b: Builder, value: Value, wanted: ScalarType) -> Value:
     if not wanted.weak:
         return convert(b, value, wanted.dtype)
+    if wanted == WEAK_INT and number_type(value) == ScalarType(U64):
+        return weakened(value)
     return value if number_type(value) == wanted else weakened(convert(b, value, wanted.dtype))
 
 
@@ -115,9 +124,20 @@ def choose(b: Builder, condition: Node, then: Value, otherwise: Value, user: str
     return Scalar(common, tuple(b.select(condition, x, y) for x, y in pairs))
 
 
+def is_one_of(b: Builder, member: Struct, test: Callable[[Any], Any]) -> Node:
+    """Whether an enum member is among those of its class that pass a test in plain Python."""
+    assert issubclass(member.cls, Enum)
+    code = convert(b, member.items[0], I64).node
+    if all(map(test, member.cls)):
+        return b.constant(True, BOOL)
+    matches = (b.op(Op.EQ, code, enum_code(each)) for each in member.cls if test(each))
+    return reduce(lambda x, y: b.op(Op.OR, x, y), matches, b.constant(False, BOOL))
+
+
 def truth(b: Builder, value: Value) -> Node:
     if is_member(value):
-        return truth(b, value.items[0] if issubclass(value.cls, int | Flag) else True)
+        by_code = issubclass(value.cls, int | Flag) and not own_method(value.cls, "__bool__")
+        return truth(b, value.items[0]) if by_code else is_one_of(b, value, bool)
     if is_tuple(value):
         return b.constant(bool(value.items), BOOL)
     if value is None or (is_static(value) and callable(value)):

@@ -11,7 +11,16 @@ from gompute_py.core.program import Node, Op
 from gompute_py.core.slots import Form, Slot
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert
-from gompute_py.frontend.values import Argument, Refusal, Scalar, Value, as_number, is_literal
+from gompute_py.frontend.values import (
+    Argument,
+    Refusal,
+    Scalar,
+    Value,
+    as_number,
+    is_literal,
+    is_unsigned,
+    strong,
+)
 
 # Each ufunc's operation, and whether that takes the operands in the other order.
 COMPARISONS: dict[np.ufunc, tuple[Op, bool]] = {
@@ -34,6 +43,8 @@ def compare(b: Builder, ufunc: np.ufunc, x: Value, y: Value) -> Node:
     op, swapped = COMPARISONS[ufunc]
     (x, x_type), (y, y_type) = (as_number(v, "a comparison") for v in ((y, x) if swapped else (x, y)))
     common = promote(x_type, y_type).dtype
+    if common.kind in "iu":
+        (x, x_type), (y, y_type) = (as_number(strong(v.node) if is_unsigned(v) else v, "") for v in (x, y))
     if common.kind == "c" and op in (Op.LT, Op.LE):
         raise Refusal(f"{x_type} and {y_type} have no order. Compare .real, .imag or abs().")
     if is_literal(x) and is_literal(y):

@@ -3,6 +3,7 @@
 import cmath
 import math
 import operator
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,15 +20,18 @@ from gompute_py.core.dtypes import (
     I32,
     I64,
     WEAK_COMPLEX,
+    WEAK_FLOAT,
     WEAK_INT,
     WEAK_TYPES,
     DType,
     ScalarType,
+    int_range,
     parts_of,
     promote,
 )
-from gompute_py.core.program import Op
-from gompute_py.frontend import ufuncs
+from gompute_py.core.program import Op, Update
+from gompute_py.core.tables import claim, store
+from gompute_py.frontend import tables, ufuncs
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, choose, convert, join_complex, truth
 from gompute_py.frontend.mathlib import catalog, formats
@@ -40,6 +44,7 @@ from gompute_py.frontend.values import (
     as_number,
     constant_of,
     describe,
+    is_literal,
     is_tuple,
     number_type,
     weak,
@@ -47,6 +52,8 @@ from gompute_py.frontend.values import (
 )
 
 Handler = Callable[..., Value]
+
+_SPECIAL_FLOAT = re.compile(r"[+-]?(inf|infinity|nan)", re.IGNORECASE)
 
 
 def _items(value: Value, user: str) -> tuple[Value, ...]:
@@ -70,13 +77,15 @@ def _real(value: Value, user: str) -> tuple[Value, ScalarType]:
 
 
 def _python_cast(kind: ScalarType, b: Builder, x: Value = 0, /) -> Value:
+    if isinstance(x, str) and _SPECIAL_FLOAT.fullmatch(x) and kind.kind == "f":
+        return float(x)
     if type(x) is float and kind == WEAK_INT and math.isfinite(x):
         return int(x)
     return weak(truth(b, x)) if kind.dtype == BOOL else as_type(b, x, kind)
 
 
 def _numpy_cast(dtype: DType, b: Builder, x: Value = 0, /) -> Value:
-    return convert(b, x, dtype)
+    return convert(b, _python_cast(WEAK_FLOAT, b, x) if isinstance(x, str) else x, dtype)
 
 
 def _complex(kind: ScalarType, b: Builder, real: Value = 0, imag: Value = None) -> Value:
@@ -172,7 +181,8 @@ def _isinstance(b: Builder, x: Value, classes: Value, /) -> bool:
     return issubclass(_type(b, x), options)
 
 
-def _slice(b: Builder, *bounds: Value) -> slice:
+def _slice(b: Builder, start: Value, stop: Value, step: Value = None, /) -> slice:
+    bounds = start, stop, step
     known = [None if bound is None else _known_integer(bound, "a slice's bound") for bound in bounds]
     if known[2:] == [0]:
         raise Refusal("the step of a slice cannot be zero. Use another step.")
@@ -199,13 +209,17 @@ def _clip(b: Builder, a: Value, a_min: Value = None, a_max: Value = None, **name
     if named:
         raise Refusal(f"np.clip has no argument '{next(iter(named))}' in kernels. Remove it.")
     a = convert(b, a, kind.dtype)
-    for bound, ufunc, beyond, edge in zip(
-        bounds, (np.maximum, np.minimum), (operator.le, operator.ge), ("min", "max"), strict=True
-    ):
-        # As in NumPy, an integer bound beyond the type's range is no bound.
-        idle = type(bound) is int and kind.kind in "iu" and beyond(bound, getattr(np.iinfo(kind.dtype), edge))
-        if bound is not None and not idle:
-            a = ufuncs.apply(b, ufunc, a, bound, name="np.clip")
+    for bound, ufunc, within, edge in zip(bounds, (np.maximum, np.minimum), (max, min), (0, 1), strict=True):
+        if bound is None:
+            continue
+        # As in NumPy, a weak bound beyond an integer type's range is no bound.
+        if kind.kind in "iu" and number_type(bound) == WEAK_INT:
+            limit = int_range(kind.dtype)[edge]
+            if is_literal(bound):
+                bound = within(bound, limit)
+            elif kind.dtype.itemsize < 8:
+                bound = b.call(within, bound, limit)
+        a = ufuncs.apply(b, ufunc, a, bound, name="np.clip")
     return a
 
 
@@ -282,7 +296,7 @@ def _handlers() -> dict[Any, Handler]:
         sum: _sum,
         any: lambda b, xs, /: weak(combined(b, Op.OR, [truth(b, x) for x in _items(xs, "any")])),
         all: lambda b, xs, /: weak(combined(b, Op.AND, [truth(b, x) for x in _items(xs, "all")])),
-        len: lambda b, xs, /: len(_items(xs, "len")),
+        len: lambda b, xs, /: tables.length_of(xs) if tables.is_table(xs) else len(_items(xs, "len")),
         tuple: lambda b, xs, /: Struct(tuple, _items(xs, "tuple")),
         zip: _zip,
         enumerate: _enumerate,
@@ -308,6 +322,8 @@ def _handlers() -> dict[Any, Handler]:
         cmath.exp: _complex_exp,
         intrinsics.fma: _with_arity(3, partial(_float_function, "g.fma", ufuncs.native(Op.FMA))),
         formats.lookup: _lookup,
+        store: partial(tables.update, Update.STORE),
+        claim: partial(tables.update, Update.MAX),
     }
     table |= {cls: partial(_python_cast, kind) for cls, kind in WEAK_TYPES.items()}
     table |= {np.dtype(code).type: partial(_numpy_cast, dtype_named(code, "")) for code in "qQ"}
@@ -327,7 +343,9 @@ def _handlers() -> dict[Any, Handler]:
 
 
 def name_of(function: Any) -> str:
-    name = getattr(function, "__name__", None) or describe(function)
+    if not hasattr(function, "__name__"):
+        return f"calling a {type(function).__name__}"
+    name = function.__name__
     module = (
         "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", None) or "builtins"
     )

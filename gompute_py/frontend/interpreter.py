@@ -3,7 +3,6 @@
 import inspect
 import linecache
 import os
-import sys
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType
@@ -13,7 +12,7 @@ import numpy as np
 from numba.core import interpreter as numba_interpreter
 from numba.core import ir
 
-from gompute_py.core.captures import Captures
+from gompute_py.core.captures import Captures, is_users, own_method
 from gompute_py.core.dtypes import F64, DType, kind_rank, short_name
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import field_names
@@ -27,9 +26,10 @@ from gompute_py.frontend.frames import Closure, Frame, Lessons, Walk
 from gompute_py.frontend.functions import BUILTINS, name_of
 from gompute_py.frontend.loops import cursor_over
 from gompute_py.frontend.objects import Builtin, attribute_of, item_of, lift
-from gompute_py.frontend.operators import operate
+from gompute_py.frontend.operators import operate, overriding
 from gompute_py.frontend.results import as_declared, cast_result, strengthened
 from gompute_py.frontend.values import (
+    Keywords,
     Method,
     Refusal,
     Struct,
@@ -39,12 +39,11 @@ from gompute_py.frontend.values import (
     is_literal,
     is_static,
     is_tuple,
+    struct,
 )
 
 _MAX_DEPTH = 48
 _CONTAINERS = {"build_list": "a list", "build_set": "a set", "build_map": "a dict"}
-# Their Python functions are written for arrays or for I/O, and would fail far from the user's line.
-_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
 
 
 class Interpreter(Builder):
@@ -60,9 +59,10 @@ class Interpreter(Builder):
         self.notes = Notes()
 
     def append(self, node: Node) -> Node:
-        if self._frames and any(value.dtype == F64 for value in (node, *node.args)):
-            frame = next(frame for frame in reversed(self._frames) if not _in_library(frame))
-            self.notes.places[node] = _place(frame.code, frame.line)
+        if any(value.dtype == F64 for value in (node, *node.args)):
+            for frame in self._frames:
+                if not _in_library(frame):
+                    self.notes.places[node] = _place(frame.code, frame.line)
         return super().append(node)
 
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
@@ -70,19 +70,22 @@ class Interpreter(Builder):
             _bind(builtin.name, _signature(builtin.handler), (self, *args), keywords)
             return builtin.handler(self, *args, **keywords)
         if isinstance(function, Method):
-            return self.call(function.function, function.owner, *args, **keywords)
-        if isinstance(function, partial):
-            bound = {name: lift(self, value) for name, value in function.keywords.items()}
-            return self.call(function.func, *lift(self, function.args).items, *args, **bound | keywords)
+            return self.call(function.function, *function.args, *args, **function.keywords | keywords)
+        if function is partial and args:
+            return Method(args[0], args[1:], keywords)
         if isinstance(function, Spec):
             return self._call_spec(function, args, keywords)
         if function is numba_interpreter.unpack_single_tuple:
             return self.call(tuple, *args)
-        if isinstance(function, Closure) or _is_users(function):
+        if isinstance(function, Closure) or is_users(function):
             return self.inline(function, args, keywords)
         if isinstance(function, type) and issubclass(function, tuple) and field_names(function):
+            if "_fields" not in vars(next(cls for cls in function.__mro__ if "__new__" in vars(cls))):
+                raise Refusal(f"{function.__name__} has a __new__ of its own. Build it in a plain function.")
             arguments = _bind(function.__name__, inspect.signature(function), args, keywords)
-            return Struct(function, tuple(lift(self, value) for value in arguments.values()))
+            return struct(function, tuple(lift(self, value) for value in arguments.values()))
+        if method := own_method(function.cls if isinstance(function, Struct) else type(function), "__call__"):
+            return self.call(method, function, *args, **keywords)
         if function is print:
             raise Refusal(
                 "print is not available in kernels. To debug, run the function with spec.reference()."
@@ -151,10 +154,13 @@ class Interpreter(Builder):
             callee = FunctionType(code, {}, argdefs=callee.defaults, closure=cells)
         signature = inspect.signature(callee, follow_wrapped=False)
         arguments = _bind(code.co_name, signature, args, keywords)
-        return {name: lift(self, value) for name, value in arguments.items()}
+        gathered = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
+        return {name: Keywords(v) if name in gathered else lift(self, v) for name, v in arguments.items()}
 
     def _call_spec(self, spec: Spec, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
         """A spec casts its arguments and its result, where a plain helper's annotations do nothing."""
+        if not spec._inlines:
+            raise Refusal(f"{spec.__name__} works on whole arrays. Only a map can be called in a kernel.")
         declared = spec._declaration
         arguments = _bind(spec.__name__, inspect.signature(spec._function), args, keywords)
         inputs = [
@@ -164,9 +170,14 @@ class Interpreter(Builder):
             name: as_declared(self, lift(self, arguments[name]), kind)
             for name, kind in declared.params.items()
         }
-        result = self.inline(
-            spec._function, tuple(inputs), params, partial(cast_result, self, declared.returns)
-        )
+        # A spec has its own snapshot of its globals, which may be older than its caller's.
+        outer, self._captures = self._captures, self._captures.of_inner(spec)
+        try:
+            result = self.inline(
+                spec._function, tuple(inputs), params, partial(cast_result, self, declared.returns)
+            )
+        finally:
+            self._captures = outer
         return strengthened(self, result)
 
     def _element(self, spec: Spec, name: str, value: Value, dtype: DType | None) -> Value:
@@ -198,8 +209,11 @@ class Interpreter(Builder):
             case "cast":
                 return read(expression.value)
             case "binop" | "inplace_binop":
-                function = expression.fn if expression.op == "binop" else expression.immutable_fn
-                return operate(self, function, read(expression.lhs), read(expression.rhs))
+                left, right = read(expression.lhs), read(expression.rhs)
+                in_place = expression.op == "inplace_binop"
+                if in_place and (method := overriding(left, expression.fn.__name__)):
+                    return self.call(method, left, right)
+                return operate(self, expression.immutable_fn if in_place else expression.fn, left, right)
             case "unary":
                 return operate(self, expression.fn, read(expression.value))
             case "call":
@@ -208,7 +222,9 @@ class Interpreter(Builder):
                     args += self.call(tuple, read(expression.vararg)).items
                 keywords = {name: read(value) for name, value in expression.kws}
                 if expression.varkwarg:
-                    raise Refusal("** arguments are not available in kernels. Name each one.")
+                    if not isinstance(more := read(expression.varkwarg), Keywords):
+                        raise Refusal("** takes only a helper's own ** argument. Name each argument.")
+                    keywords |= more
                 return self.call(read(expression.func), *args, **keywords)
             case "getattr":
                 return attribute_of(self, read(expression.value), expression.attr, self._captures.attribute)
@@ -220,6 +236,8 @@ class Interpreter(Builder):
                 return read(expression.value).items[expression.op == "pair_second"]
             case "build_tuple":
                 return Struct(tuple, tuple(read(item) for item in expression.items))
+            case "build_map" if all(isinstance(read(key), str) for key, _ in expression.items):
+                return Keywords({read(key): read(value) for key, value in expression.items})
             case "exhaust_iter":
                 return _unpacked(read(expression.value), expression.count)
             case "getiter":
@@ -271,14 +289,6 @@ def _in_library(frame: Frame) -> bool:
     return (frame.function.__module__ or "").startswith(mathlib.__name__)
 
 
-def _is_users(function: object) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    package = (function.__globals__.get("__name__") or "").partition(".")[0]
-    return package not in _FOREIGN_PACKAGES or not function.__code__.co_filename.startswith(_INSTALLED)
-
-
-_INSTALLED = (sys.base_prefix, sys.prefix, "<frozen")
 _signature = lru_cache(maxsize=None)(inspect.signature)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gompute_py.core.dtypes import I64, U64
 from gompute_py.core.program import Block, Fault, Node, Op
-from gompute_py.frontend import integers
+from gompute_py.frontend import integers, tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert
 from gompute_py.frontend.joins import Arrival, Shape, join, receive, same, send, varying
@@ -19,9 +19,13 @@ class RangeCursor:
     start: Node
     step: Node
     length: Node
+    table: Struct | None = None  # if the range is over a table's positions
 
     def item(self, b: Builder, position: Node) -> Value:
         offset = b.op(Op.MUL, b.op(Op.BITCAST, position, to=I64), self.step)
+        if self.table is not None:
+            # The head of a loop computes an item even when it has none left.
+            return tables.element_at(b, self.table, b.select(b.op(Op.LT, position, self.length), offset, 0))
         return weak(b.op(Op.ADD, self.start, offset))
 
     @property
@@ -39,8 +43,14 @@ class TupleCursor:
 def cursor_over(b: Builder, value: Value) -> RangeCursor | TupleCursor:
     if is_tuple(value):
         return TupleCursor(value.items)
+    if tables.is_table(value):
+        return RangeCursor(
+            b.constant(0, I64), b.constant(1, I64), convert(b, tables.length_of(value), U64).node, value
+        )
     if not (isinstance(value, Struct) and value.cls is range):
-        raise Refusal(f"a kernel cannot loop over {describe(value)}. Loop over a range or a tuple.")
+        raise Refusal(
+            f"a kernel cannot loop over {describe(value)}. Loop over a range, a tuple or a g.Array."
+        )
     start, stop, step = (convert(b, bound, I64).node for bound in value.items)
     b.fail_if(b.op(Op.EQ, step, 0), Fault.RANGE_STEP)
     return RangeCursor(start, step, integers.range_length(b, start, stop, step))

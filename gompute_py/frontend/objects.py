@@ -4,21 +4,22 @@ import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property, reduce
+from enum import Enum, Flag
+from functools import cached_property, partial, reduce
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, I64, WEAK_INT, ScalarType, named_type, promote, type_of_number
+from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, named_type, promote, type_of_number
 from gompute_py.core.params import coded_by_value, enum_code, field_names
 from gompute_py.core.program import Fault, Node, Op
-from gompute_py.frontend import ufuncs
+from gompute_py.frontend import tables, ufuncs
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, choose, convert, truth, view
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.values import (
+    Keywords,
     Method,
     Refusal,
     Scalar,
@@ -32,6 +33,7 @@ from gompute_py.frontend.values import (
     is_tuple,
     number_type,
     strong,
+    struct,
     weak,
 )
 
@@ -55,16 +57,19 @@ def lift(b: Builder, value: Any) -> Value:
     if isinstance(value, range):
         return Struct(range, (value.start, value.stop, value.step))
     if isinstance(value, tuple):
-        return Struct(type(value), tuple(lift(b, item) for item in value))
+        return struct(type(value), tuple(lift(b, item) for item in value))
     if isinstance(value, MethodType):
-        return Method(value.__func__, lift(b, value.__self__))
+        return Method(value.__func__, (lift(b, value.__self__),))
+    if isinstance(value, partial):
+        keywords = {name: lift(b, item) for name, item in value.keywords.items()}
+        return Method(lift(b, value.func), lift(b, value.args).items, keywords)
     return value
 
 
 def dtype_named(name: Value, user: str) -> np.dtype[Any]:
     try:
         kind = named_type(np.dtype(name) if isinstance(name, str) else name)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         kind = None
     if kind is None:
         raise Refusal(f"{user} needs a type such as g.f32, and got {describe(name)}.")
@@ -111,32 +116,63 @@ def _number_attribute(b: Builder, value: Value, kind: ScalarType, name: str) -> 
     if name in ("dtype", "itemsize") and not kind.weak:
         return kind.dtype if name == "dtype" else kind.dtype.itemsize
     if handler := _NUMBER_METHODS.get(name) or (not kind.weak and _NUMPY_METHODS.get(name)):
-        return Method(Builtin(name, handler), value)
+        return Method(Builtin(name, handler), (value,))
     if kind.weak and (name in _NUMPY_METHODS or name == "dtype"):
         raise Refusal(f"a Python {kind} has no '{name}'. Cast it first, as in g.f32(x).{name}.")
     raise Refusal(f"{kind} has no '{name}' in kernels. What it has: docs/language.md.")
 
 
-def _member_value(b: Builder, member: Struct) -> Value:
-    assert issubclass(member.cls, Enum)
-    if coded_by_value(member.cls):
-        return member.items[0]
-    return item_of(b, lift(b, tuple(m.value for m in member.cls)), member.items[0], checked=False)
+def _member_attribute(b: Builder, member: Struct, name: str) -> Value:
+    cls, (code,) = member.cls, member.items
+    assert issubclass(cls, Enum)
+    if name == "value" and coded_by_value(cls):
+        return code
+    members = [m for m in cls if not is_literal(code) or enum_code(m) == code]
+    if (
+        not members
+        or not all(hasattr(m, name) for m in members)
+        or (issubclass(cls, Flag) and not is_literal(code))
+    ):
+        raise Refusal(f"not every {cls.__name__} has an attribute '{name}'. Check the name.")
+    position = b.constant(0, I64)
+    for k, each in enumerate(members[1:], 1):
+        position = b.select(truth(b, operate(b, operator.eq, code, enum_code(each))), k, position)
+    values = lift(b, tuple(getattr(m, name) for m in members)).items
+    return item_at(b, values, position) if len(values) > 1 else values[0]
+
+
+def _merge_keywords(b: Builder, keywords: Keywords, more: Value) -> None:
+    if not isinstance(more, Keywords) or keywords.keys() & more.keys():
+        raise Refusal("** takes only a helper's own ** argument, and may repeat no name. Name each argument.")
+    keywords.update(more)
 
 
 def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, str], Any]) -> Value:
     """`read` gets an attribute of an object from outside the kernel."""
     if kind := number_type(owner):
         return _number_attribute(b, owner, kind, name)
+    if isinstance(owner, Keywords) and name == "_update_from_bytecode":  # numba's spelling of `**`
+        return Method(Builtin("**", _merge_keywords), (owner,))
+    if tables.is_table(owner):
+        length = tables.length_of(owner)
+        facts = {
+            "size": length,
+            "shape": Struct(tuple, (length,)),
+            "ndim": 1,
+            "dtype": tables.dtype_of(owner),
+        }
+        if name not in facts:
+            raise Refusal(f"a g.Array has no '{name}' in kernels. Index it, or loop over it.")
+        return facts[name]
     if isinstance(owner, Struct):
         fields = ("start", "stop", "step") if owner.cls is range else field_names(owner.cls) or ()
         if name in fields:
             return owner.items[fields.index(name)]
-        if is_member(owner) and name == "value":
-            return _member_value(b, owner)
         found = inspect.getattr_static(owner.cls, name, None)
         if isinstance(found, FunctionType):
-            return Method(found, owner)
+            return Method(found, (owner,))
+        if is_member(owner) and not isinstance(found, property):
+            return _member_attribute(b, owner, name)
         if isinstance(found, property | cached_property):
             return b.call(found.fget if isinstance(found, property) else found.func, owner)
         owner = owner.cls
@@ -148,28 +184,23 @@ def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, st
         raise Refusal(f"{shown} has no attribute '{name}'{cause}. Check the name.") from None
 
 
-def item_of(b: Builder, container: Value, index: Value, *, checked: bool = True) -> Value:
+def item_of(b: Builder, container: Value, index: Value) -> Value:
+    if tables.is_table(container):
+        return tables.read(b, container, index)
     if not is_tuple(container):
-        raise Refusal(f"a kernel cannot index {describe(container)}. Only a tuple has items, so use one.")
+        raise Refusal(f"a kernel cannot index {describe(container)}. Use a tuple, or a g.Array parameter.")
     if isinstance(index, slice):
         return Struct(tuple, container.items[index])
-    index, kind = as_number(index, "an index")
+    index = tables.as_index(index)
     count = len(container.items)
-    if kind.kind not in "iu" and kind != ScalarType(BOOL, weak=True):
-        raise Refusal(f"an index must be an integer, not {kind}. Use int().")
     known = constant_of(index)
     if not count or (known is not None and not -count <= known < count):
         raise Refusal(f"the index is out of range for a tuple of {count} items. Use a smaller one.")
     if known is not None:
         return container.items[known]
 
-    position = convert(b, index, I64).node
-    if checked:
-        low, high = operate(b, operator.ge, index, -count), operate(b, operator.lt, index, count)
-        inside = b.op(Op.AND, truth(b, low), truth(b, high))
-        b.fail_if(b.negated(inside), Fault.TUPLE_INDEX)
-        position = b.select(b.op(Op.LT, position, 0), b.op(Op.ADD, position, count), position)
-        position = b.select(inside, position, 0)
+    inside, position = tables.placed(b, index, count)
+    b.fail_if(b.negated(inside), Fault.TUPLE_INDEX)
     return item_at(b, container.items, position)
 
 

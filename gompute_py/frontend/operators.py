@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from gompute_py.core.captures import own_method
 from gompute_py.core.dtypes import BOOL, I64, U64, WEAK_BOOL, WEAK_INT, fits
 from gompute_py.core.program import Node, Op
 from gompute_py.frontend import ufuncs
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import as_type, truth
+from gompute_py.frontend.casts import as_type, convert, is_one_of, truth
 from gompute_py.frontend.comparisons import COMPARISONS
 from gompute_py.frontend.values import (
     Refusal,
     Struct,
     Value,
     as_number,
+    constant_of,
     describe,
     is_literal,
     is_member,
     is_static,
     is_tuple,
+    is_unsigned,
     number_type,
     weak,
     weakened,
@@ -57,13 +60,25 @@ _UFUNCS: dict[Callable[..., Any], tuple[np.ufunc, str]] = {
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 # The low 64 bits of these results depend only on the low 64 bits of their operands.
 _MODULAR = (operator.add, operator.sub, operator.mul, *_BITWISE)
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _MAX_FOLDED_BITS = 4096
 
 OPERATORS = (*_UFUNCS, operator.not_, operator.is_, operator.is_not, operator.contains)
 
 
+def overriding(value: Value, name: str) -> Any:
+    """The special method that a named tuple's, a dataclass's or an enum's own class defines."""
+    return own_method(value.cls, f"__{name}__") if isinstance(value, Struct) else None
+
+
 def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value:
     """The result of `function`, which is from the `operator` module, `abs` or `divmod`."""
+    name = function.__name__.strip("_")
+    for method, args in ((name, operands), (_REFLECTED.get(name, f"r{name}"), operands[::-1])):
+        if found := overriding(args[0], method):
+            return b.call(found, *args)
+    if function is operator.ne and any(overriding(x, "eq") and not is_tuple(x) for x in operands):
+        return operate(b, operator.not_, operate(b, operator.eq, *operands))
     if function is operator.not_:
         return weak(b.negated(truth(b, *operands)))
     if function in (operator.is_, operator.is_not):
@@ -82,10 +97,14 @@ def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value
 
     ufunc, name = _UFUNCS[function]
     values, types = zip(*(as_number(x, name) for x in operands), strict=True)
+    if function is operator.mod and types[0].dtype == U64 and constant_of(values[1]) == 2**64:
+        return values[0]
     if not all(t.weak for t in types):
         return ufuncs.apply(b, ufunc, *values, name=name)
     if all(map(is_literal, values)) and (folded := _folded(function, values)) is not None:
         return folded
+    if all(t.kind in "bi" for t in types) and (result := _unsigned(b, function, values)) is not None:
+        return result
     if not (function in _BITWISE and set(types) == {WEAK_BOOL}) and ufunc not in COMPARISONS:
         values = tuple(
             as_type(b, x, WEAK_INT) if t == WEAK_BOOL else x for x, t in zip(values, types, strict=True)
@@ -94,7 +113,28 @@ def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value
         values = tuple(
             x - 2**64 if type(x) is int and fits(x, U64) and not fits(x, I64) else x for x in values
         )
-    result = ufuncs.apply(b, ufunc, *values, name=name)
+    return _weak_result(ufuncs.apply(b, ufunc, *values, name=name))
+
+
+def _unsigned(b: Builder, function: Callable[..., Any], values: tuple[Value, ...]) -> Value:
+    """Arithmetic on weak integers that may need all 64 bits, or None if this is not that."""
+    # Python's way to say "a u64", as in a hash function.
+    if function is operator.mod and type(values[1]) is int and values[1] == 2**64:
+        function, values = operator.and_, (values[0], 2**64 - 1)
+    if function is operator.and_ and any(type(x) is int and 2**63 <= x < 2**64 for x in values):
+        return ufuncs.apply(b, np.bitwise_and, *(convert(b, x, U64) for x in values))
+
+    natural = [is_unsigned(x) or (type(x) is int and fits(x, U64)) for x in values]
+    if function in (operator.lshift, operator.rshift):
+        natural[1] = True
+    if function in (operator.sub, operator.neg, operator.invert) or not any(map(is_unsigned, values)):
+        return None
+    if not all(natural):
+        return None
+    return _weak_result(ufuncs.apply(b, _UFUNCS[function][0], *(convert(b, x, U64) for x in values)))
+
+
+def _weak_result(result: Value) -> Value:
     return (
         Struct(tuple, tuple(map(weakened, result.items))) if isinstance(result, Struct) else weakened(result)
     )
@@ -126,11 +166,20 @@ def _on_objects(b: Builder, function: Callable[..., Any], operands: tuple[Value,
     same_enum = is_member(x) and is_member(y) and x.cls is y.cls
     if function in _BITWISE and same_enum and issubclass(x.cls, Flag):
         return Struct(x.cls, (operate(b, function, x.items[0], y.items[0]),))
+    if function is operator.invert and is_member(x) and issubclass(x.cls, Flag):
+        return Struct(x.cls, (operate(b, operator.xor, x.items[0], (~x.cls(0)).value),))
     if function not in (operator.eq, operator.ne):
         return None
     if is_tuple(x) and is_tuple(y):
         tests = [truth(b, operate(b, operator.eq, p, q)) for p, q in zip(x.items, y.items, strict=False)]
         equal = combined(b, Op.AND, [b.constant(len(x.items) == len(y.items), BOOL), *tests])
+    elif valued := [v for v in operands if is_member(v) and issubclass(v.cls, str | float) and not same_enum]:
+        other = y if valued[0] is x else x
+        if not is_static(other):
+            raise Refusal(
+                f"{describe(x)} cannot be compared with {describe(y)}. Compare the member's .value."
+            )
+        equal = is_one_of(b, valued[0], lambda member: member == other)
     elif x is None or y is None or any(is_member(v) and not issubclass(v.cls, int) for v in operands):
         equal = _identical(b, x, y)
     elif all(isinstance(v, str | type | np.dtype) for v in operands):

@@ -1,9 +1,10 @@
 """The casts that a spec's annotations ask for."""
 
 from gompute_py.core.dtypes import DType, ScalarType, kind_rank
-from gompute_py.core.params import ParamType, StructType
+from gompute_py.core.params import ArrayType, ParamType, StructType
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, convert
+from gompute_py.frontend.tables import dtype_of, is_table
 from gompute_py.frontend.values import Refusal, Struct, Value, as_number, describe, is_tuple
 
 
@@ -46,6 +47,10 @@ def as_declared(b: Builder, value: Value, declared: ParamType) -> Value:
             raise Refusal(f"a parameter of type {declared} got {kind}. Cast it first.")
         return as_type(b, value, declared)
     if declared is None:
+        return value
+    if isinstance(declared, ArrayType):
+        if not (is_table(value) and dtype_of(value) == declared.dtype):
+            raise Refusal(f"a g.Array of {declared.dtype} got {describe(value)}. Pass on one of that type.")
         return value
     if not (isinstance(value, Struct) and issubclass(value.cls, declared.cls)):
         raise Refusal(

@@ -4,11 +4,12 @@ A number is a `Scalar`, an `Argument`, or a plain Python number, which is a weak
 not listed here, such as a module or a function, is known at compile time and stands for itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias
 
-from gompute_py.core.dtypes import WEAK_TYPES, ScalarType
+from gompute_py.core.captures import own_method
+from gompute_py.core.dtypes import U64, WEAK_INT, WEAK_TYPES, ScalarType
 from gompute_py.core.program import Node, Op
 
 Value: TypeAlias = Any
@@ -53,10 +54,15 @@ class Struct:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Method:
-    """A function or a handler with its first argument bound."""
+    """A function with some arguments bound, as in a method or a `functools.partial`."""
 
-    function: Any
-    owner: Value
+    function: Value
+    args: tuple[Value, ...]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+
+class Keywords(dict[str, Value]):
+    """Keyword arguments on their way through `**`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,6 +78,19 @@ UNASSIGNED = Unusable(
 )
 
 
+def struct(cls: type, items: tuple[Value, ...]) -> Struct:
+    """Of a user's class. The compiler itself indexes and tests it, so the class may not redefine those."""
+    for name in ("__getitem__", "__len__", "__iter__", "__contains__", "__bool__", "__getattribute__"):
+        if own_method(cls, name):
+            raise Refusal(f"{cls.__name__} defines {name}, which kernels do not call. Give it a plain name.")
+    return Struct(cls, items)
+
+
+def is_unsigned(value: Value) -> bool:
+    """Whether it is a weak integer that came from a u64, and so keeps its bits in one."""
+    return isinstance(value, Scalar) and value.type == WEAK_INT and value.node.dtype == U64
+
+
 def strong(node: Node) -> Scalar:
     return Scalar(ScalarType(node.dtype), (node,))
 
@@ -81,8 +100,8 @@ def weak(node: Node) -> Value:
 
 
 def weakened(scalar: Scalar) -> Value:
-    """A bool, i64, f64 or c128 as the Python number of its kind."""
-    kind = ScalarType(scalar.type.dtype, weak=True)
+    """A bool, i64, u64, f64 or c128 as the Python number of its kind."""
+    kind = WEAK_INT if scalar.type.dtype == U64 else ScalarType(scalar.type.dtype, weak=True)
     if all(part.op is Op.CONSTANT for part in scalar.parts):
         return kind.python_type(*(part.value for part in scalar.parts))
     return Scalar(kind, scalar.parts)
@@ -139,6 +158,8 @@ def describe(value: Value) -> str:
         return f"a {value.cls.__name__}"
     if value is None:
         return "None"
+    if isinstance(value, Keywords):
+        return "a dict"
     if isinstance(value, str):
         return "a string"
     return "a function" if callable(value) or hasattr(value, "code") else f"a {type(value).__name__}"

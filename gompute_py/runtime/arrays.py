@@ -1,77 +1,44 @@
 """Checks a call's arrays, and arranges them so that a kernel may write as it reads."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import (
-    SUPPORTED_NAMES,
-    Array,
-    DType,
-    ScalarType,
-    element_type,
-    short_name,
-    type_of_number,
-)
-from gompute_py.core.params import checked_number
-from gompute_py.runtime.job import Job, address_of
+from gompute_py.core.dtypes import Array, DType, ScalarType, type_of_number
+from gompute_py.core.host_arrays import as_array, cast_safely, shared_view
+from gompute_py.core.layout import can_count
+from gompute_py.core.numbers import checked_number
+from gompute_py.core.slots import Leaf
+from gompute_py.core.tables import Index, Role, Table
+from gompute_py.runtime.job import Counter, Job, Operand, address_of, broadcast_to
 
 _OVERLAP_EFFORT = 10**5  # np.shares_memory can otherwise take exponential time
 
 
-def _refuse_mask(value: object, path: str) -> None:
-    # Asking the type by name spares every process the import of numpy.ma.
-    if type(value) is not np.ndarray and any(cls.__name__ == "MaskedArray" for cls in type(value).__mro__):
-        raise TypeError(f"{path} is a masked array, and its mask would be lost. Pass .filled(value) instead")
-    if isinstance(value, list | tuple) and not set(map(type, value)) <= {bool, int, float, complex}:
-        for item in value:
-            _refuse_mask(item, path)
-
-
 def as_input(value: Any, declared: DType | None, path: str) -> tuple[Any, ScalarType]:
-    """An array of a supported dtype or, for a Python number that no annotation types, that number."""
+    """An operand and the type that the kernel takes it as. A Python number with no annotation stays one."""
     if type(value) is not np.ndarray and (kind := type_of_number(value)) and kind.weak:
         if declared is None:
             return kind.python_type(value), kind
         return np.array(checked_number(ScalarType(declared), value, path)), ScalarType(declared)
-
-    _refuse_mask(value, path)
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{path} is not a regular array: {error}") from None
-    if declared is not None and isinstance(value, list | tuple | range) and _holds_python_numbers(value):
-        return _from_numbers(value, array, declared, path), ScalarType(declared)
-    dtype = element_type(array.dtype)
-    if dtype is None:
-        found = f"has dtype {array.dtype}" if array.ndim or array is value else f"is a {type(value).__name__}"
-        raise TypeError(f"{path} {found}, and an input must be an array of: {SUPPORTED_NAMES}")
-    if declared is not None and not np.can_cast(dtype, declared):
-        raise TypeError(
-            f"{path} is {short_name(dtype)}, and its annotation, {short_name(declared)}, would narrow it. "
-            f"Convert it with .astype(np.{declared.name})"
-        )
-    dtype = dtype if declared is None else declared
-    return array.astype(dtype, copy=False), ScalarType(dtype)
+    if isinstance(value, Index):
+        dtype = cast_safely(value.dtype, declared, path)
+        return Counter.over(value.shape, dtype if can_count(dtype) else value.dtype), ScalarType(dtype)
+    array = as_array(value, declared, path)
+    return array, ScalarType(cast_safely(array.dtype, declared, path))
 
 
-def _holds_python_numbers(items: Any) -> bool:
-    types = set(map(type, items))
-    if types and types <= {list, tuple, range}:
-        return all(map(_holds_python_numbers, items))
-    return all(issubclass(cls, int | float | complex | np.number | np.bool_) for cls in types)
-
-
-def _from_numbers(items: Any, guessed: Array, dtype: DType, path: str) -> Array:
-    """A list takes the annotated dtype, on the terms that each of its numbers would."""
-    if guessed.size and not np.can_cast(guessed.dtype, dtype):
-        numbers = np.array(items, dtype=object)
-        return np.array([checked_number(ScalarType(dtype), n, path) for n in numbers.flat]).reshape(
-            numbers.shape
-        )
-    return guessed.astype(dtype)
+def writable_view(value: Any, path: str) -> Array:
+    array = shared_view(value, path)
+    if array is None:
+        raise TypeError(f"{path} must be a NumPy array to be written to, not a {type(value).__name__}")
+    if _overlaps_itself(array):
+        raise ValueError(f"{path} holds several elements in the same memory. Pass a copy of it")
+    if not array.flags.writeable:
+        raise ValueError(f"{path} is read-only. Pass a writable array, such as a copy of it")
+    return array
 
 
 def checked_outputs(out: Any, dtypes: Sequence[DType], kernel: str, name: str = "out") -> list[Array]:
@@ -82,17 +49,10 @@ def checked_outputs(out: Any, dtypes: Sequence[DType], kernel: str, name: str = 
     paths = [
         f"{kernel}: {name}[{k}]" if isinstance(out, tuple) else f"{kernel}: {name}" for k in range(len(given))
     ]
-    for array, dtype, path in zip(given, dtypes, paths, strict=True):
-        _refuse_mask(array, path)
-        if not isinstance(array, np.ndarray):
-            raise TypeError(f"{path} must be a NumPy array to be written to, not a {type(array).__name__}")
+    arrays = [writable_view(value, path) for value, path in zip(given, paths, strict=True)]
+    for array, dtype, path in zip(arrays, dtypes, paths, strict=True):
         if array.dtype != dtype:
             raise TypeError(f"{path} has dtype {array.dtype}, and must have exactly the result's, {dtype}")
-        if _overlaps_itself(array):
-            raise ValueError(f"{path} holds several elements in the same memory. Pass a copy of it")
-        if not array.flags.writeable:
-            raise ValueError(f"{path} is read-only. Pass a writable array, such as a copy of it")
-    arrays = [np.asarray(array) for array in given]
     if any(_overlap(a, b) for a, b in combinations(arrays, 2)):
         raise ValueError(f"{kernel}: the arrays in {name} overlap. Give each result its own")
     return arrays
@@ -116,12 +76,13 @@ def _overlap(a: Array, b: Array) -> bool:
         return True
 
 
-def broadcast_shape(inputs: dict[str, Array], outputs: Sequence[Array], kernel: str) -> tuple[int, ...]:
-    try:
-        shape = np.broadcast_shapes(*(array.shape for array in inputs.values()))
-    except ValueError:
+def broadcast_shape(inputs: dict[str, Operand], outputs: Sequence[Array], kernel: str) -> tuple[int, ...]:
+    # np.broadcast_shapes stops at 32 axes, and arrays at 64.
+    axes = [set(axis) - {1} for axis in zip_longest(*(a.shape[::-1] for a in inputs.values()), fillvalue=1)]
+    if any(len(extents) > 1 for extents in axes):
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in inputs.items())
-        raise ValueError(f"{kernel}: the shapes do not broadcast: {shapes}") from None
+        raise ValueError(f"{kernel}: the shapes do not broadcast: {shapes}")
+    shape = tuple(max(extents, default=1) for extents in reversed(axes))
     for output in outputs:
         pairs = zip(shape[::-1], output.shape[::-1], strict=False)
         if len(shape) > output.ndim or any(need not in (1, have) for need, have in pairs):
@@ -131,29 +92,50 @@ def broadcast_shape(inputs: dict[str, Array], outputs: Sequence[Array], kernel: 
     return outputs[0].shape if outputs else shape
 
 
-def new_outputs(shape: tuple[int, ...], dtypes: Sequence[DType], inputs: Sequence[Array]) -> list[Array]:
+def new_outputs(shape: tuple[int, ...], dtypes: Sequence[DType], inputs: Sequence[Operand]) -> list[Array]:
     """In Fortran order if the inputs are, so that all are walked through memory together."""
-    full = [array.flags for array in inputs if array.shape == shape]
+    full = [array.flags for array in inputs if isinstance(array, np.ndarray) and array.shape == shape]
     fortran = bool(full) and all(flags.f_contiguous and not flags.c_contiguous for flags in full)
     return [np.empty(shape, dtype, order="F" if fortran else "C") for dtype in dtypes]
 
 
 def make_job(
-    inputs: Sequence[Array], outputs: Sequence[Array], params: bytes, block_size: int, fresh: bool
+    shape: tuple[int, ...],
+    inputs: Sequence[Operand],
+    outputs: Sequence[Array],
+    leaves: Sequence[Leaf],
+    block_size: int,
+    fresh: bool = False,
 ) -> Job:
-    shape = outputs[0].shape
+    """Copies whatever the kernel would overwrite before it has read it. Only a map's axes are reordered."""
+    tables = [leaf.value for leaf in leaves if isinstance(leaf.value, Table)]
+    written = [table.array for table in tables if table.role is Role.WRITE] + ([] if fresh else [*outputs])
 
-    def readable(array: Array) -> Array:
-        view = array if array.shape == shape else np.broadcast_to(array, shape)
-        if fresh or all(same_elements(view, output) or not _overlap(array, output) for output in outputs):
+    def readable(operand: Operand) -> Operand:
+        view: Operand = broadcast_to(operand, shape)
+        if isinstance(operand, Counter) or isinstance(view, Counter):
             return view
-        return np.broadcast_to(without_repeats(array).copy(order="K"), shape)
+        hazards = (a for a in written if not (outputs and same_elements(view, a)))
+        if any(_overlap(operand, array) for array in hazards):
+            return np.broadcast_to(without_repeats(operand).copy(order="K"), shape)
+        return view
 
-    operands = [*map(readable, inputs), *outputs]
-    if len(shape) > 1:
+    def safe(leaf: Leaf) -> Leaf:
+        table = leaf.value
+        if (
+            isinstance(table, Table)
+            and table.role is Role.READ
+            and any(_overlap(table.array, a) for a in written)
+        ):
+            return Leaf(leaf.path, Table(table.array.copy()))
+        return leaf
+
+    inputs = [readable(operand) for operand in inputs]
+    if outputs and len(shape) > 1:
         order = sorted(range(len(shape)), key=lambda axis: -abs(outputs[0].strides[axis]))
-        operands = [array.transpose(order) for array in operands]
-    return Job(operands[: len(inputs)], operands[len(inputs) :], params, block_size, fresh)
+        inputs, outputs = [a.transpose(order) for a in inputs], [a.transpose(order) for a in outputs]
+        shape = outputs[0].shape
+    return Job(shape, inputs, outputs, [[safe(leaf) for leaf in leaves]], block_size, fresh)
 
 
 def same_elements(a: Array, b: Array) -> bool:

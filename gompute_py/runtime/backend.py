@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, Protocol, TypeAlias, cast
 
 from gompute_py.core.artifact import Artifact
+from gompute_py.core.dtypes import Array
 from gompute_py.core.program import Program
 from gompute_py.core.targets import Backend
 from gompute_py.runtime.job import Job
@@ -30,11 +31,30 @@ def no_shortcut(inputs: tuple[Any, ...], out: Any, params: dict[str, Any], alloc
 
 
 class Loaded(ABC):
-    """A kernel that is ready to run."""
+    """A kernel that is ready to run. A run that sets the error word raises KernelFault."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.interface = artifact._entries[0].interface
+        self.result = artifact._entries[-1].interface  # of a reduction's last step
 
     @abstractmethod
-    def run(self, job: Job) -> int:
-        """Fills the job's outputs and returns the error word."""
+    def run(self, job: Job) -> None:
+        """Fills a map's outputs."""
+
+    @abstractmethod
+    def fold(self, job: Job) -> list[list[Array]]:
+        """Reduces each of a run of equal spans to its lanes, with an array for each accumulator.
+
+        A job no longer than one of its windows is one span.
+        """
+
+    @abstractmethod
+    def finish(self, job: Job) -> list[Array]:
+        """Reduces those lanes, laid end to end as the job's inputs, to 0-d results."""
+
+    def window_depth(self, job: Job) -> int | None:
+        """The depth of the windows that the job must be cut into, if any."""
+        return None
 
     def remember(self, job: Job, params: Mapping[str, tuple[int, Any]]) -> None:  # noqa: B027
         """Offers a call that passed its checks, as a pattern for the device's shortcut.
@@ -48,6 +68,7 @@ class Device(ABC):
 
     arch: str
     description: str
+    in_order = False  # whether it runs a kernel that writes a table one element after another
     shortcut: Shortcut = staticmethod(no_shortcut)
 
     @abstractmethod

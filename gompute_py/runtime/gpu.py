@@ -4,49 +4,38 @@ import ctypes
 import struct
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from gompute_py.core import tree
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.dtypes import Array
-from gompute_py.core.errors import DeviceMemoryError, DriverError
-from gompute_py.core.layout import gpu_lanes, gpu_rank, layout_words
-from gompute_py.core.program import Interface
+from gompute_py.core.layout import GPU_FOLD_DEPTH, gpu_lanes, gpu_rank, layout_words
+from gompute_py.core.program import Interface, KernelFault
+from gompute_py.core.slots import pack
+from gompute_py.core.tables import Role
 from gompute_py.runtime.arrays import same_elements, without_repeats
 from gompute_py.runtime.backend import Device, Loaded
-from gompute_py.runtime.job import Job, address_of, layout_of
+from gompute_py.runtime.gpu_memory import Resources, Vendor
+from gompute_py.runtime.job import (
+    Counter,
+    Job,
+    Operand,
+    address_of,
+    layout_of,
+    packed_strides,
+    shifted,
+    values_of,
+)
 
 # Eight times what a multiprocessor holds at once: enough to keep it busy until the end of a launch.
 _THREADS_PER_MULTIPROCESSOR = 16384
-_ERROR_WORD = -1  # its key among the buffers, whose others are operand numbers
-
-
-class Vendor(Protocol):
-    """One device of one driver. Addresses are integers, and a failed call raises DriverError."""
-
-    arch: str
-    description: str
-    multiprocessors: int
-
-    def current(self) -> AbstractContextManager[None]:
-        """Makes the device this thread's for the calls below, and then puts back the caller's."""
-
-    def load_module(self, image: bytes) -> Any: ...
-    def unload_module(self, module: Any) -> None: ...
-    def function(self, module: Any, symbol: str) -> Any: ...
-    def max_block_size(self, function: Any) -> int: ...
-    def allocate(self, size: int) -> int: ...
-    def free(self, address: int) -> None: ...
-    def upload(self, device: int, host: int, size: int) -> None: ...
-    def download(self, host: int, device: int, size: int) -> None: ...
-    def launch(self, function: Any, grid: int, block: int, arguments: int) -> None:
-        """`arguments` is the address of an array with a pointer to each argument."""
-
-    def synchronize(self) -> None: ...
+_SEGMENT = tree.span(7)  # the most that a reduction takes at once, which bounds its partial results
+_WIDEST_ELEMENT = 16
 
 
 def check_device_number(index: int, count: int, backend: str) -> None:
@@ -54,162 +43,223 @@ def check_device_number(index: int, count: int, backend: str) -> None:
         raise ValueError(f"there is no {backend} device {index}. This machine has {count}, numbered from 0")
 
 
-@dataclass
-class _Resources:
-    """What a handle holds on the device, apart from the handle so that it can outlive it."""
-
-    vendor: Vendor
-    modules: list[Any] = field(default_factory=list)
-    buffers: dict[int, tuple[int, int]] = field(default_factory=dict)  # address and size
-
-    def reserve(self, sizes: dict[int, int]) -> dict[int, int]:
-        """A buffer of at least each size. They are kept from run to run, and only ever grow."""
-        had_spare = bool(self.buffers)
-        try:
-            return {key: self._buffer(key, size) for key, size in sizes.items()}
-        except DeviceMemoryError:
-            self.free_buffers()
-            if not had_spare:
-                raise
-        return self.reserve(sizes)
-
-    def _buffer(self, key: int, size: int) -> int:
-        if key in self.buffers and self.buffers[key][1] < size:
-            self.vendor.free(self.buffers.pop(key)[0])
-        if key not in self.buffers:
-            self.buffers[key] = self.vendor.allocate(size), size
-        return self.buffers[key][0]
-
-    def free_buffers(self) -> None:
-        while self.buffers:
-            self.vendor.free(self.buffers.popitem()[1][0])
-
-    def release(self) -> None:
-        # After a fault or a fork the driver refuses every call, and has nothing left to free.
-        with suppress(DriverError), self.vendor.current():
-            self.free_buffers()
-            while self.modules:
-                self.vendor.unload_module(self.modules.pop())
-
-
 class GpuDevice(Device):
     def __init__(self, vendor: Vendor) -> None:
         self.arch, self.description = vendor.arch, vendor.description
-        self._vendor = vendor
-        self._resources = _Resources(vendor)
+        self._resources = Resources(vendor)
         self._lock = threading.RLock()  # the buffers serve one run at a time
         self._release = weakref.finalize(self, self._resources.release)
         self._release.atexit = False  # the driver may have shut down by then
 
+    @contextmanager
+    def in_use(self) -> Iterator[Resources]:
+        with self._lock, self._resources.vendor.current():
+            if not self._release.alive:
+                raise ValueError("the kernel was closed by another thread")
+            yield self._resources
+
     def load(self, artifact: Artifact) -> Loaded:
-        vendor = self._vendor
-        with self._lock, vendor.current():
-            self._check_open()
+        with self.in_use() as resources:
+            vendor = resources.vendor
             module = vendor.load_module(artifact.code)
-            self._resources.modules.append(module)
-            function = vendor.function(module, artifact._symbol)
-            return _GpuKernel(self, function, artifact._interface, vendor.max_block_size(function))
+            resources.modules.append(module)
+            handles = [(vendor.function(module, e.symbol), e.interface) for e in artifact._entries]
+            functions = [
+                _Function(vendor, f, interface, vendor.max_block_size(f)) for f, interface in handles
+            ]
+            return _GpuKernel(self, artifact, functions)
 
     def close(self) -> None:
         with self._lock:
             self._release()
 
-    def _check_open(self) -> None:
-        if not self._release.alive:
-            raise ValueError("the kernel was closed by another thread")
-
-    def run(self, kernel: "_GpuKernel", job: Job) -> int:
-        inputs, layout = _packed(job, gpu_rank(kernel.interface))
-        # An output that is an input shares its buffer, so a run in place needs no more memory than its data.
-        keys = list(range(len(job.operands)))
-        for k, output in enumerate(job.outputs, len(inputs)):
-            keys[k] = next((i for i, array in enumerate(job.inputs) if same_elements(array, output)), k)
-        sizes = {key: array.nbytes for key, array in zip(keys, [*inputs, *job.outputs], strict=True)}
-        error = np.zeros(1, np.uint32)
-        uploads = dict(enumerate(inputs))
-        if kernel.interface.can_fail:
-            uploads[_ERROR_WORD], sizes[_ERROR_WORD] = error, error.nbytes
-
-        vendor = self._vendor
-        with self._lock, vendor.current():
-            self._check_open()
-            buffers = self._resources.reserve(sizes)
-            for key, array in uploads.items():
-                vendor.upload(buffers[key], address_of(array), array.nbytes)
-            addresses = [buffers.get(_ERROR_WORD, 0), *(buffers[key] for key in keys)]
-            kernel.launch(vendor, range(job.size), addresses, layout, job.params, job.block_size)
-            # Waiting first means that a fault leaves the caller's arrays as they were.
-            vendor.synchronize()
-            if kernel.interface.can_fail:
-                self._download(error, buffers[_ERROR_WORD])
-            if not error[0]:
-                for key, output in zip(keys[len(inputs) :], job.outputs, strict=True):
-                    self._download(output, buffers[key])
-        return int(error[0])
-
-    def _download(self, array: Array, address: int) -> None:
-        target = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
-        self._vendor.download(address_of(target), address, target.nbytes)
-        if target is not array:
-            array[...] = target
-
-
-def _packed(job: Job, max_rank: int) -> tuple[list[Array], list[int]]:
-    """The inputs as they go to the device, where outputs are in C order, and the layout of them all."""
-    shape = job.outputs[0].shape
-    itemsizes = [array.itemsize for array in job.operands]
-
-    def layout(inputs: Sequence[Array]) -> list[int]:
-        shapes = [*(array.shape for array in inputs), *[shape] * len(job.outputs)]
-        return layout_of(shape, list(map(_packed_strides, shapes, itemsizes)), itemsizes)
-
-    inputs: Sequence[Array] = [without_repeats(array) for array in job.inputs]
-    if layout(inputs)[0] > max_rank:
-        inputs = job.inputs
-    return [np.asarray(array, order="C") for array in inputs], layout(inputs)
-
-
-def _packed_strides(shape: tuple[int, ...], itemsize: int) -> list[int]:
-    strides = []
-    for extent in reversed(shape):
-        strides.append(itemsize if extent > 1 else 0)
-        itemsize *= extent
-    return strides[::-1]
-
 
 @dataclass
-class _GpuKernel(Loaded):
-    device: GpuDevice
-    function: Any
+class _Function:
+    vendor: Vendor
+    handle: Any
     interface: Interface
     max_block_size: int
 
-    def run(self, job: Job) -> int:
-        return self.device.run(self, job)
-
     def launch(
         self,
-        vendor: Vendor,
         indices: range,
+        threads: int,
         addresses: list[int],
         layout: list[int],
         params: bytes,
         block_size: int,
     ) -> None:
-        """`addresses` holds the error word's, then each operand's."""
-        # A kernel that needs many registers cannot run the largest blocks. Its results do not depend on them.
-        block = min(block_size, self.max_block_size)
-        wanted = -(-len(indices) // (gpu_lanes(self.interface) * block))
-        grid = min(wanted, vendor.multiprocessors * _THREADS_PER_MULTIPROCESSOR // block)
+        """`addresses` holds the error word's, then each operand's. `threads` is how many have work."""
+        # A kernel that needs many registers cannot run the largest blocks. No result depends on them.
+        block = min(block_size, self.max_block_size) if threads > 1 else 1
+        grid = min(-(-threads // block), self.vendor.multiprocessors * _THREADS_PER_MULTIPROCESSOR // block)
 
-        scalars = [indices.start, indices.stop, *addresses]
+        scalars = [indices.start, indices.stop, *(address % 2**64 for address in addresses)]
         capacity = layout_words(gpu_rank(self.interface), len(self.interface.operands))
         words = struct.pack(f"{len(scalars)}Q{capacity}q", *scalars, *layout, *[0] * (capacity - len(layout)))
-        values = ctypes.create_string_buffer(
-            words + params, len(words) + len(params) + 8
-        )  # the block's padding
+        values = ctypes.create_string_buffer(words + params, len(words) + len(params) + 8)  # with padding
         offsets = [*range(0, 8 * len(scalars) + 1, 8), len(words)]
-        pointers = (ctypes.c_void_p * len(offsets))(
-            *(ctypes.addressof(values) + offset for offset in offsets)
+        pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
+        self.vendor.launch(self.handle, grid, block, ctypes.addressof(pointers))
+
+
+class _Run:
+    """A job's inputs, tables and error word on the device, and buffers of the sizes in `others`."""
+
+    def __init__(
+        self,
+        resources: Resources,
+        job: Job,
+        interface: Interface,
+        others: dict[Hashable, int],
+        can_fail: bool,
+    ) -> None:
+        self._resources, self._can_fail = resources, can_fail
+        inputs, self.layout = _packed(job, interface)
+        arrays = {k: array for k, array in enumerate(inputs) if not isinstance(array, Counter)}
+        tables = {("table", k): table for k, table in enumerate(job.tables)}
+        sizes: dict[Hashable, int] = {k: a.size * interface.inputs[k].itemsize for k, a in arrays.items()}
+        # Even an empty table has an element 0, where reads that are out of bounds go.
+        sizes |= {key: max(table.array.nbytes, _WIDEST_ELEMENT) for key, table in tables.items()}
+        self.buffers = resources.reserve(sizes | others | ({"error": 4} if can_fail else {}))
+
+        for k, array in arrays.items():
+            resources.upload(self.buffers[k], array.astype(interface.inputs[k], order="C", copy=False))
+        for key, table in tables.items():
+            resources.upload(self.buffers[key], table.array)
+        if can_fail:
+            resources.upload(self.buffers["error"], np.zeros(1, np.uint32))
+        self.error = self.buffers.get("error", 0)
+        self.inputs = [self.buffers[k] if k in arrays else address_of(a) for k, a in enumerate(inputs)]
+        self._places = {table: (self.buffers[key], table.array.itemsize) for key, table in tables.items()}
+        self.blocks = [pack(interface.slots, leaves, self._places) for leaves in job.passes]
+
+    def collect(self, arrays: Sequence[Array], addresses: Sequence[int]) -> None:
+        """Waits, and downloads. Waiting first means that a fault leaves the caller's arrays as they were."""
+        self._resources.vendor.synchronize()
+        if self._can_fail:
+            self._resources.download(word := np.zeros(1, np.uint32), self.error)
+            if word[0]:
+                raise KernelFault(int(word[0]))
+        for array, address in zip(arrays, addresses, strict=True):
+            self._resources.download(array, address)
+        for table, (address, _) in self._places.items():
+            if table.role in (Role.WRITE, Role.COUNT):
+                self._resources.download(table.array, address)
+
+
+def _packed(job: Job, interface: Interface) -> tuple[list[Operand], list[int]]:
+    """The inputs to send, and the layout of all operands on the device, where each is in C order."""
+
+    def layout(inputs: Sequence[Operand]) -> list[int]:
+        pairs = zip(inputs, interface.inputs, strict=True)
+        strides = [
+            a.strides if isinstance(a, Counter) else packed_strides(a.shape, d.itemsize) for a, d in pairs
+        ]
+        return layout_of(
+            job.shape, strides + [packed_strides(job.shape, d.itemsize) for d in interface.outputs]
         )
-        vendor.launch(self.function, grid, block, ctypes.addressof(pointers))
+
+    inputs = [a if isinstance(a, Counter) else without_repeats(a) for a in job.inputs]
+    if layout(inputs)[0] > gpu_rank(interface):
+        inputs = [values_of(a) for a in job.inputs]
+    return inputs, layout(inputs)
+
+
+class _GpuKernel(Loaded):
+    def __init__(self, device: GpuDevice, artifact: Artifact, functions: list[_Function]) -> None:
+        super().__init__(artifact)
+        self._device, self._functions = device, functions
+
+    def window_depth(self, job: Job) -> int | None:
+        """An index of a type that the kernel cannot count in is written out, a window at a time."""
+        pairs = zip(job.inputs, self.interface.inputs, strict=True)
+        return 5 if any(isinstance(a, Counter) and a.dtype != dtype for a, dtype in pairs) else None
+
+    def run(self, job: Job) -> None:
+        # An output that is an input shares its buffer, so a run in place needs no more memory than its data.
+        arrays = {k: a for k, a in enumerate(job.inputs) if not isinstance(a, Counter)}
+        keys: list[Hashable] = [
+            next(
+                (
+                    i
+                    for i, array in arrays.items()
+                    if same_elements(array, output) and array.dtype == self.interface.inputs[i]
+                ),
+                k,
+            )
+            for k, output in enumerate(job.outputs, len(job.inputs))
+        ]
+        sizes = {key: output.nbytes for key, output in zip(keys, job.outputs, strict=True)}
+        with self._device.in_use() as resources:
+            run = _Run(resources, job, self.interface, sizes, self.interface.can_fail)
+            outputs = [run.buffers[key] for key in keys]
+            threads = -(-job.size // gpu_lanes(self.interface))
+            for block in run.blocks:
+                addresses = [run.error, *run.inputs, *outputs]
+                self._functions[0].launch(
+                    range(job.size), threads, addresses, run.layout, block, job.block_size
+                )
+            run.collect(job.outputs, outputs)
+
+    def fold(self, job: Job) -> list[list[Array]]:
+        return self._reduce(self._functions[0], job, finish=False)
+
+    def finish(self, job: Job) -> list[Array]:
+        (results,) = self._reduce(self._functions[1], job, finish=True)
+        return results
+
+    def _reduce(self, first: _Function, job: Job, *, finish: bool) -> list[list[Array]]:
+        """Rounds of launches, each of which leaves a 64th, between two sets of buffers."""
+        _, again, last = self._functions
+        dtypes = again.interface.outputs
+        counts = [
+            tree.lanes_left(min(job.size, _SEGMENT), depth) for depth in (GPU_FOLD_DEPTH, 2 * GPU_FOLD_DEPTH)
+        ]
+        sizes: dict[Hashable, int] = {
+            (side, k): count * dtype.itemsize
+            for side, count in enumerate(counts)
+            for k, dtype in enumerate(dtypes)
+        }
+        pieces = []
+        with self._device.in_use() as resources:
+            can_fail = any(function.interface.can_fail for function in self._functions)
+            run = _Run(resources, job, first.interface, sizes, can_fail)
+            here, there = ([run.buffers[side, k] for k in range(len(dtypes))] for side in (0, 1))
+
+            def step(
+                function: _Function, count: int, threads: int, source: list[int], target: list[int]
+            ) -> None:
+                layout = [1, count, *(dtype.itemsize for dtype in function.interface.operands)]
+                function.launch(
+                    range(count), threads, [run.error, *source, *target], layout, b"", job.block_size
+                )
+
+            for begin in range(0, job.size, _SEGMENT):
+                indices = range(begin, min(job.size, begin + _SEGMENT))
+                count, source, target = tree.lanes_left(len(indices), GPU_FOLD_DEPTH), here, there
+                outputs = shifted(source, dtypes, tree.lanes_left(begin, GPU_FOLD_DEPTH))
+                first.launch(
+                    indices,
+                    count,
+                    [run.error, *run.inputs, *outputs],
+                    run.layout,
+                    run.blocks[0],
+                    job.block_size,
+                )
+                while count > tree.LANES:
+                    left = tree.lanes_left(count, GPU_FOLD_DEPTH)
+                    step(again, count, left, source, target)
+                    count, source, target = left, target, source
+                if finish:
+                    step(last, count, 1, source, target)
+                    source = target
+                pieces.append(
+                    [
+                        np.empty(() if finish else count, d)
+                        for d in (last if finish else again).interface.outputs
+                    ]
+                )
+                run.collect(pieces[-1], source)
+        return pieces

@@ -157,3 +157,70 @@ def test_captured_values_are_read_once_at_first_use(backend):
     with g.Kernel(spec, backend) as kernel:
         namespace["FACTOR"], Settings.offset, extra = 3, 20, 200
         assert kernel(np.array([1], i32)).tolist() == kernel(np.array([1], f32)).tolist() == [112]
+
+
+def splitmix(seed):
+    mask = 0xFFFFFFFFFFFFFFFF
+    z = (int(seed) + 0x9E3779B97F4A7C15) & mask
+    for multiplier, shift in ((0xBF58476D1CE4E5B9, 30), (0x94D049BB133111EB, 27)):
+        z = (z ^ (z >> shift)) * multiplier % 2**64
+    return ((z ^ (z >> 31)) >> 11) * 2.0**-53
+
+
+def fnv(key):
+    h = 0xCBF29CE484222325
+    for i in range(4):
+        h = ((h ^ (int(key) >> 8 * i & 255)) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+    return h / 2**64
+
+
+def from_u64(x):
+    k = int(x)
+    return (
+        k > 0,
+        k >> 60,
+        k % 1000,
+        k // 2**40,
+        x.item() / 2**64,
+        round(x) >= x,
+        k & 255,
+        (k & 3) - 5,
+        k ^ k >> 1 > 0,
+    )
+
+
+@pytest.mark.parametrize("function", [splitmix, fnv, from_u64])
+def test_python_integers_that_need_all_64_bits(backend, function):
+    x = edge_values(u64)
+    results = run(backend, function, x)
+    assert (
+        np.transpose(np.array(results, object)).tolist()
+        == np.array([function(v) for v in x], object).tolist()
+    )
+
+
+def test_clip_takes_a_weak_bound_beyond_the_type_as_no_bound(backend):
+    x = np.array([0, 100, 200], u8)
+    results = run(
+        backend, lambda x, *, low, high: (np.clip(x, 0, int(x) + 100), x.clip(low, high)), x, low=-5, high=300
+    )
+    assert [result.tolist() for result in results] == [[0, 100, 200]] * 2
+
+
+def test_values_that_a_later_specialisation_first_reaches_are_as_old(backend):
+    namespace = {"g": g, "LATE": 2}
+    source = """if True:
+        class Config:
+            def bump(self): return LATE
+        config = Config()
+        config.k = 1
+        def helper(c, x): return x + c.k + c.bump() if x.dtype == g.f32 else x
+        inner = g.map(lambda x: x * LATE)
+    """
+    exec(source, namespace)
+    helper, config, inner = (namespace[name] for name in ("helper", "config", "inner"))
+    with g.Kernel(g.map(lambda x: helper(config, x)), backend) as kernel:
+        assert inner([1]).tolist() == [2]
+        config.k, namespace["LATE"] = 50, 70
+        assert kernel(np.zeros(1, f32)).tolist() == [3]
+    assert run(backend, lambda x: inner(x), [1]).tolist() == [2]

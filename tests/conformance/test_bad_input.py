@@ -74,7 +74,7 @@ def test_in_place_needs_a_writable_array_of_the_results_dtype(backend):
             (np.ones(4, g.i32), TypeError, "gives f64, which cannot replace int32 in place"),
             (read_only(np.ones(4)), ValueError, "x is read-only"),
             ([1.0] * 4, TypeError, "x must be a NumPy array"),
-            ((1.0,) * 4, TypeError, "x is a tuple"),
+            ((1.0,) * 4, TypeError, "x must be a NumPy array"),
             (1.0, TypeError, "x must be a NumPy array"),
         ]:
             with pytest.raises(error, match=message):

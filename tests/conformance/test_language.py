@@ -58,10 +58,32 @@ def scaler(k):
 
 def logged(function):
     @functools.wraps(function)
-    def wrapper(*args):
-        return function(*args) + 1
+    def wrapper(*args, **options):
+        return function(*args, **options) + 1
 
     return wrapper
+
+
+class Vector(NamedTuple):
+    x: float
+    y: float
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, k):
+        return Vector(k * self.x, k * self.y)
+
+    def __eq__(self, other):
+        return self.x == other.x
+
+
+class Offset:
+    def __init__(self, by):
+        self.by = by
+
+    def __call__(self, x):
+        return x + self.by
 
 
 @g.map
@@ -75,6 +97,29 @@ TRIPLE, HALVED, WRAPPED = scaler(3), functools.partial(affine, a=0.5), logged(af
 @on(FLOATS)
 def helpers(x):
     return affine(x), affine(x, 3, b=x), total(x, 1, *WEIGHTS), TRIPLE(x), HALVED(x), WRAPPED(x)
+
+
+NUDGE = Offset(0.5)
+
+
+@on(FLOATS)
+def forwarded_arguments(x):
+    later = functools.partial(affine, x, b=x)
+    return (
+        WRAPPED(x, a=5, b=x),
+        affine(*(x, 3), b=2),
+        WRAPPED(*(x,), a=1, b=2),
+        later(4),
+        later(b=0),
+        NUDGE(x),
+    )
+
+
+@on(FLOATS)
+def operators_of_a_named_tuple(x):
+    v = Vector(x, 1) + 3 * Vector(1, x)
+    v += v
+    return v.x, v.y, v == Vector(6, 0), v != Vector(6, 0), min(x, float("inf")), g.f32("-inf")
 
 
 @on(FLOATS)
@@ -338,3 +383,42 @@ def test_black_scholes_with_a_plain_helper_and_two_results(backend):
 
     call, put = run(backend, price, [100.0], [100.0], [1.0], r=0.05, vol=0.2)
     assert (call[0], put[0]) == pytest.approx((10.4505836, 5.5735260), abs=5e-8)
+
+
+def test_a_fault_ends_a_loop_that_would_run_on_for_ever(backend):
+    def bucket(x):
+        i = 0
+        while WEIGHTS[i] < x:
+            i += 1
+        return i
+
+    with g.Kernel(g.map(bucket), backend) as kernel:
+        assert kernel([0.0, 1.0]).tolist() == [0, 3]
+        with pytest.raises(IndexError):
+            kernel([0.0, 5.0])
+
+
+def test_branches_may_nest_deeper_than_pythons_stack():
+    edges = tuple(range(600))
+
+    def first_above(x):
+        for edge in edges:
+            if edge > x:
+                return edge
+        return -1
+
+    assert g.map(first_above)(np.array([3, 598, 599], g.i16)).tolist() == [4, 599, -1]
+
+
+def test_special_methods_that_a_kernel_would_ignore_are_refused():
+    class Reversed(Point):
+        def __getitem__(self, index):
+            return tuple(self)[-1 - index]
+
+    class Doubled(Point):
+        def __new__(cls, x):
+            return super().__new__(cls, 2 * x)
+
+    for function, message in [(lambda x: Reversed(x)[0], "__getitem__"), (lambda x: Doubled(x).x, "__new__")]:
+        with pytest.raises(g.CompileError, match=message):
+            g.map(function)([1])

@@ -1,5 +1,7 @@
 """Strides, broadcasting and overlap give NumPy's result."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -94,3 +96,84 @@ def test_a_result_follows_fortran_inputs(backend):
     result = run(backend, subtract, a, 1.0)
     assert result.flags.f_contiguous
     assert_same_bits(result, a - 1)
+
+
+def test_random_overlaps_match_numpy(backend):
+    rng = np.random.default_rng(12)
+
+    def view(base, shape):
+        """Any window of `base`, turned either way, in either direction."""
+        base = base.T if rng.random() < 0.3 else base
+        steps = rng.choice([1, 1, -1, 2], 2)
+        starts = rng.integers(0, 3, 2)
+        return base[:: steps[0], :: steps[1]][starts[0] :, starts[1] :][: shape[0], : shape[1]]
+
+    with g.Kernel(subtract, backend) as kernel:
+        for _ in range(60):
+            ours, shape = rng.integers(0, 1000, (150, 150)), rng.integers(1, 72, 2)
+            theirs, state = ours.copy(), rng.bit_generator.state
+            for base, function in ((ours, kernel), (theirs, np.subtract)):
+                rng.bit_generator.state = state
+                a, b, out = (
+                    view(base, shape),
+                    view(base, [shape[0] if rng.random() < 0.7 else 1, shape[1]]),
+                    view(base, shape),
+                )
+                function(a, b, out=out)
+            assert_same_bits(ours, theirs)
+
+
+class OnlyDLPack:
+    def __init__(self, array, device=(1, 0)):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, lambda: device
+
+
+def test_anything_with_the_buffer_protocol_or_dlpack(backend, tmp_path):
+    mapped = np.memmap(tmp_path / "data", g.u8, "w+", shape=3)
+    mapped[:] = 1, 2, 3
+    plain = np.array([1, 2, 3], g.u8)
+    writable = [bytearray(plain), array.array("B", plain), memoryview(plain.copy()), mapped]
+    with g.Kernel(g.map(lambda x: x * 2), backend) as kernel:
+        for x in [bytes(plain), OnlyDLPack(plain), np.memmap(tmp_path / "data", g.u8, "r"), *writable]:
+            result = kernel(x)
+            assert type(result) is np.ndarray
+            assert_same_bits(result, plain * 2)
+        for x in writable:
+            kernel.run(x)
+            assert list(x) == [2, 4, 6]
+        assert_same_bits(kernel(np.array([1], ">u2")), np.array([2], g.u16))
+        with pytest.raises(TypeError, match="x is in a GPU's memory"):
+            kernel(OnlyDLPack(plain, device=(2, 0)))
+
+
+def test_a_torch_tensor_is_read_and_written_in_place():
+    torch = pytest.importorskip("torch")
+    tensor = torch.arange(6.0).reshape(2, 3).T
+    subtract(tensor, 1, out=tensor)
+    assert tensor.tolist() == [[-1, 2], [0, 3], [1, 4]]
+    for bad in (torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.bfloat16)):
+        with pytest.raises(TypeError, match="a cannot be read as an array"):
+            subtract(bad, 1)
+
+
+def test_a_transposed_input_may_be_the_output(backend):
+    for x in (np.arange(4).reshape(2, 2), np.arange(10**6).reshape(1000, 1000)):
+        expected = x + x.T
+        run(backend, lambda a, b: a + b, x, x.T, out=x)
+        assert_same_bits(x, expected)
+
+
+def test_long_inputs_are_cast_in_pieces(backend):
+    def add(a: g.f64, b: g.f64):
+        return a + b
+
+    rng = np.random.default_rng(13)
+    for shape in [(300_001,), (7, 50_001), (5, 300, 201)]:
+        a, b = random_view(rng, shape, ">i4"), random_view(rng, shape[-1:], g.f32)
+        out = random_view(rng, shape, g.f64)
+        assert_same_bits(run(backend, add, a, b, out=out), a.astype(g.f64) + b)
+
+
+def test_as_many_axes_as_numpy_allows(backend):
+    x = np.arange(4).reshape(2, *[1] * 62, 2)
+    assert run(backend, subtract, x, x.T).ravel().tolist() == [0, -1, 1, 0]

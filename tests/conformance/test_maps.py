@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gompute_py as g
-from gompute_cpu.driver import thread_grain
+from gompute_cpu.kernel import thread_grain
 from gompute_cpu.pool import CHUNK_MULTIPLE, GRAINS_TO_WAKE
 from tests.support import DTYPES, assert_same_bits, random_values, run
 
@@ -76,7 +76,7 @@ def test_lengths_either_side_of_a_full_grid(gpu):
 @pytest.mark.parametrize("dtype", [g.u8, g.f64])
 def test_lengths_either_side_of_each_thread_boundary(monkeypatch, threads, dtype):
     monkeypatch.setenv("GOMPUTE_NUM_THREADS", str(threads))
-    grain = thread_grain(add.compile("native", dtype)._interface)
+    grain = thread_grain(add.compile("native", dtype)._entries[0].interface)
     waking = [grain * GRAINS_TO_WAKE * count for count in (2, 3, 7)]
     whole_chunks = [n // (7 * CHUNK_MULTIPLE) * 7 * CHUNK_MULTIPLE + 7 * CHUNK_MULTIPLE for n in waking]
     with g.Kernel(add, "cpu") as kernel:

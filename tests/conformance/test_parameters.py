@@ -171,3 +171,62 @@ def test_a_parameter_that_contains_itself_is_refused():
     for value in (Link(None), Endless()):
         with pytest.raises(TypeError, match="contains itself"):
             g.map(lambda x, *, k: x)(X, k=value)
+
+
+class Mode(enum.StrEnum):
+    OFF = ""
+    FAST = "fast"
+
+
+class Planet(enum.Enum):
+    SMALL = 3, 1.5
+    LARGE = 7, 2.5
+
+    def __init__(self, moons, mass):
+        self.moons, self.mass = moons, mass
+
+
+class Bits(enum.IntFlag):
+    A = 1
+    B = 2
+
+
+def test_members_with_values_and_attributes_of_their_own(backend):
+    def f(x, *, mode: Mode, planet: Planet, bits: Bits):
+        tests = mode == "fast", "fast" != mode, bool(mode), Planet.SMALL.name == "SMALL"  # noqa: SIM300
+        return *tests, x * planet.mass + planet.value[0] + Planet.LARGE.moons, int(~bits)
+
+    with g.Kernel(g.map(f), backend) as kernel:
+        for mode, planet, bits in zip(Mode, Planet, Bits, strict=True):
+            params = {"mode": mode, "planet": planet, "bits": bits}
+            assert [result.item() for result in kernel(g.f32(2), **params)] == list(f(g.f32(2), **params))
+
+
+def test_an_attribute_that_hides_the_classs_is_refused():
+    @dataclass
+    class Derived:
+        a: float
+        scale = 1.0
+
+        def __post_init__(self):
+            self.scale = 1 / self.a
+
+    with pytest.raises(TypeError, match=r"d\.scale is no field"):
+        g.map(lambda x, *, d: x * d.scale)(X, d=Derived(4))
+
+
+def test_a_repeated_call_sees_what_the_first_would():
+    @dataclass
+    class Mutable:
+        a: float
+
+    default = Mutable(1)
+    spec = g.map(lambda x, *, w=default: x * w.a)
+    for default.a in (1, 2, 3):
+        assert_same_bits(spec(X), X * default.a)
+
+    def rounded(x, *, k: g.f32):
+        return k
+
+    spec, k = g.map(rounded), np.int64(2**60 + 2**36 + 1)
+    assert [spec(X, k=k)[0] for _ in range(2)] == [g.f32(k)] * 2

@@ -1,0 +1,83 @@
+"""`fuse`: several specs as one loop."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gompute_py.api.maps import MapDefinition
+from gompute_py.api.specs import KernelSpec, Options, callers_scope
+from gompute_py.core.declaration import Declaration
+from gompute_py.core.params import ParamType
+from gompute_py.core.recipes import Effects
+
+
+def _spread(result: Any) -> Any:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def fuse(
+    *stages: Callable[..., Any],
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
+) -> KernelSpec:
+    """One spec that passes each map's results to the next as its inputs, with no array between them.
+
+    It takes the first stage's inputs, and the parameters of all. Stages that name the same parameter
+    share its value. A stage may be a plain function, and the last may be a reduction or a bincount.
+    """
+    if not stages:
+        raise TypeError("fuse needs at least one spec")
+    scope = callers_scope()
+    specs = [
+        s if isinstance(s, KernelSpec) else KernelSpec(MapDefinition, s, Options(None, 256, None, scope))
+        for s in stages
+    ]
+    *maps, last = specs
+    ends_well = last._inlines or (last._recipe is not None and not isinstance(last._recipe, Effects))
+    if wrong := [spec for spec in maps if not spec._inlines] + ([] if ends_well else [last]):
+        raise TypeError(f"{wrong[0]!r} cannot be fused there. Stages are maps, and the last may also reduce")
+    # A last stage that is no map lends its function, as a map, and its recipe goes to the whole.
+    plain = Options(last.__name__, 256, None, {})
+    maps.append(
+        last if last._inlines else KernelSpec(MapDefinition, last._function, plain, None, last._declaration)
+    )
+
+    declaration = _merged(maps)
+    options = Options(
+        "_".join(spec.__name__ for spec in specs) if name is None else name, block_size, dtypes, {}
+    )
+    return KernelSpec(type(last._definition), _chained(maps, declaration), options, last._recipe, declaration)
+
+
+def _merged(maps: list[KernelSpec]) -> Declaration:
+    first = maps[0]._declaration
+    params: dict[str, ParamType] = {}
+    defaults = {name: value for name, value in first.defaults.items() if name in first.inputs}
+    for name in dict.fromkeys(name for spec in maps for name in spec._declaration.params):
+        users = [spec._declaration for spec in maps if name in spec._declaration.params]
+        kinds = {user.params[name] for user in users} - {None}
+        if name in first.inputs or len(kinds) > 1:
+            raise TypeError(f"the stages disagree about what {name} is. Rename it in one of them")
+        params[name] = kinds.pop() if kinds and all(user.params[name] for user in users) else None
+        # With no default that all agree on, the caller must choose.
+        values = [user.defaults[name] for user in users if name in user.defaults]
+        if len(values) == len(users) and len({(type(value), repr(value)) for value in values}) == 1:
+            defaults[name] = values[0]
+    return Declaration(first.inputs, params, defaults, None)
+
+
+def _chained(maps: list[KernelSpec], declaration: Declaration) -> Any:
+    """A function that calls each stage in turn, which the front end inlines as it would a user's."""
+    inputs = ", ".join(declaration.inputs)
+    header = filter(None, [inputs, declaration.params and f"*, {', '.join(declaration.params)}"])
+    lines = [f"def fused({', '.join(map(str, header))}):"]
+    namespace: dict[str, Any] = {"__spread": _spread}
+    for k, spec in enumerate(maps):
+        namespace[f"__stage{k}"] = spec
+        arguments = [
+            "*__spread(__result)" if k else inputs,
+            *(f"{name}={name}" for name in spec._declaration.params),
+        ]
+        lines.append(f"    __result = __stage{k}({', '.join(filter(None, arguments))})")
+    exec(compile("\n".join([*lines, "    return __result"]), "<fuse>", "exec"), namespace)
+    return namespace["fused"]

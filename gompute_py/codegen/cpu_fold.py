@@ -1,0 +1,87 @@
+"""The CPU entry points of a reduction. They take the same arguments as a map's."""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from gompute_py.codegen.cpu_entry import entry_function
+from gompute_py.codegen.divergence import Divergence
+from gompute_py.codegen.emit import Code, Word
+from gompute_py.codegen.fold_tree import Folder, Parts, emit_finish
+from gompute_py.codegen.operations import block_type, call_body
+from gompute_py.codegen.scalar_body import scalar_body
+from gompute_py.codegen.staging import Staging, as_stored, first_lanes, load_lanes
+from gompute_py.codegen.vector_body import vector_body
+from gompute_py.core import tree
+from gompute_py.core.layout import cpu_fold_depth
+from gompute_py.core.program import Entry, Program
+
+_BUFFER_BYTES = 65536
+
+
+class _LaneFolder(Folder):
+    def combined(self, total: Parts, value: Parts, at: Word) -> Parts:
+        """In the last row, the lanes past the end keep what they had."""
+        code, merged = self._code, super().combined(total, value, at)
+
+        def masked() -> Parts:
+            mask = first_lanes(self._stop - at, tree.LANES)
+            return [code.b.select(mask, new, old) for new, old in zip(merged, total, strict=True)]
+
+        return code.either(self._stop - at < tree.LANES, masked, merged)
+
+
+def add_cpu_fold(module: ir.Module, program: Program, entries: Sequence[Entry], register_bits: int) -> None:
+    assert program.reduction is not None
+    steps, (first, again, finish) = program.reduction, entries
+
+    def body(program: Program) -> Code:
+        return vector_body(module, program, Divergence(program), tree.LANES, register_bits)
+
+    combine = body(steps.combine)
+    _spans(module, first, body(program), combine)
+    _spans(module, again, body(steps.again), combine)
+
+    code = entry_function(module, finish.symbol)
+    _, end, data, _, _, error, _ = code.args
+    arrays = [data.at(k).load(ir.PointerType()) for k in range(len(finish.interface.operands))]
+    bodies = scalar_body(module, steps.combine, 0), scalar_body(module, steps.finish, 0)
+    emit_finish(code, bodies, finish.interface, arrays, end, error)
+
+
+def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> None:
+    """Reduces each span of [begin, end) to 32 lanes, which go to the outputs from 32 times its number on."""
+    interface, depth = entry.interface, cpu_fold_depth(entry.interface)
+    inputs = range(len(interface.inputs))
+    bytes_each = sum(dtype.itemsize for dtype in interface.inputs)
+    staged_depth = min(depth, 2 if bytes_each * tree.span(2) <= _BUFFER_BYTES else 1)
+    capacity = tree.span(staged_depth)
+
+    code = entry_function(module, entry.symbol)
+    begin, end, data, layout, params, error, _ = code.args
+    block = params.load(block_type(interface), align=1)
+    staging = Staging(code, interface, data, layout, capacity)
+    folder = _LaneFolder(code, combine, error, end)
+
+    def chunk(start: Word) -> Parts:
+        count = (end - start).min(capacity)
+        padded = (count + (tree.LANES - 1)) // tree.LANES * tree.LANES
+        in_one_row = (staging.extent - start % staging.extent >= count) & count.equals(padded)
+        sources = [code.variable(staging.address(k, start)) for k in inputs]
+        for k in inputs:
+            with code.when(~(in_one_row & staging.dense[k])):
+                staging.gather(k, start, count, padded)
+                sources[k].set(staging.buffers[k])
+        addresses = [source.get() for source in sources]
+
+        def row(at: Word) -> Parts:
+            parts = load_lanes(addresses, interface.inputs, at - start, tree.LANES)
+            return call_body(code, element, block, error, parts)
+
+        return folder.fold(start, tree.LANES, staged_depth, row)
+
+    with code.counted_loop(begin, end, tree.span(depth)) as start:
+        total = as_stored(code, folder.fold(start, capacity, depth - staged_depth, chunk), interface.outputs)
+        for array, dtype, value in zip(staging.arrays[len(inputs) :], interface.outputs, total, strict=True):
+            (array + start // tree.span(depth) * (tree.LANES * dtype.itemsize)).store(value, align=1)
+    code.give()

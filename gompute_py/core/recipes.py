@@ -1,0 +1,46 @@
+"""What a spec does with its function's results, when that is more than storing them."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gompute_py.core.dtypes import F16, F32, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Combines them with a function of two accumulators."""
+
+    combine: Any
+    identity: Any
+
+
+@dataclass(frozen=True)
+class UfuncFold:
+    """Combines them as `ufunc.reduce` does, each output on its own."""
+
+    ufunc: np.ufunc
+
+    def result_type(self, element: DType) -> DType:
+        dtype: DType = self.ufunc.reduce(np.zeros(1, element)).dtype
+        return dtype
+
+    def accumulator_type(self, element: DType) -> DType:
+        return F32 if element == F16 and self.ufunc is np.add else self.result_type(element)
+
+
+@dataclass(frozen=True)
+class Count:
+    """Counts them in bins, which are one more table after the parameters."""
+
+    bins: int
+    skip: bool
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The function has no result. It writes to tables."""
+
+
+Recipe: TypeAlias = Fold | UfuncFold | Count | Effects | None

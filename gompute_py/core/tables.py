@@ -1,0 +1,65 @@
+"""Arrays that a kernel takes whole, and the array that takes no memory."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gompute_py.core.dtypes import Array as NDArray
+from gompute_py.core.dtypes import DType
+
+_T_co = TypeVar("_T_co", covariant=True)
+
+
+class Array(Protocol[_T_co]):
+    """The annotation of a parameter that is a read-only 1-D array, as in `table: g.Array[g.f32]`."""
+
+    def __getitem__(self, index: Any, /) -> _T_co: ...
+    def __len__(self) -> int: ...
+
+
+class Role(Enum):
+    """What a kernel does to a table."""
+
+    READ = auto()
+    WRITE = auto()  # where two elements write one place, the later must win
+    COUNT = auto()  # only adds to it, so copies of it may be summed
+    SCRATCH = auto()  # it starts as zeros, and the caller does not want it back
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A 1-D array among a call's parameters."""
+
+    array: NDArray
+    role: Role = Role.READ
+
+
+def store(table: Any, index: Any, value: Any) -> None:
+    """The built-in scatter's write. Unlike a user's kernel, it may change a table."""
+    table[index] = value
+
+
+def claim(table: Any, index: Any, value: Any) -> None:
+    """Raises an entry to at least `value`, atomically."""
+    table[index] = max(table[index], value)
+
+
+class Index:
+    """`np.arange(n, dtype=dtype)` as an input, computed on the fly."""
+
+    def __init__(self, length: int, dtype: DType) -> None:
+        self.shape = (length,)
+        self.dtype = dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if copy is False:
+            raise ValueError("an index has no memory to share")
+        return np.arange(len(self)).astype(self.dtype).astype(dtype or self.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"gompute_py.index({len(self)}, dtype={self.dtype})"

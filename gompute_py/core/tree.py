@@ -1,0 +1,40 @@
+"""The order in which a reduction combines its elements, which depends on their number alone.
+
+Element i belongs to lane i % 32. Each lane folds its elements eight at a time, left to right, then
+those results eight at a time, and so on, until one is left. The lanes' results are folded in the same
+way. A short group is just shorter: nothing is padded.
+
+So any aligned run of 32 * 8**depth elements, a *span*, can be reduced to its 32 lanes on its own, and
+the lanes of successive spans, laid end to end, are the same problem again.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+LANES = 32
+RADIX = 8
+
+
+def span(depth: int) -> int:
+    size: int = LANES * RADIX**depth
+    return size
+
+
+def lanes_left(count: int, depth: int) -> int:
+    """How many values `count` elements come to, once each span is reduced."""
+    spans, rest = divmod(count, span(depth))
+    return spans * LANES + min(rest, LANES)
+
+
+def fold(values: list[_T], combine: Callable[[_T, _T], _T]) -> _T:
+    """The definition, in plain Python."""
+
+    def by_groups(items: list[_T]) -> _T:
+        while len(items) > 1:
+            items = [reduce(combine, items[i : i + RADIX]) for i in range(0, len(items), RADIX)]
+        return items[0]
+
+    return by_groups([by_groups(values[lane::LANES]) for lane in range(min(LANES, len(values)))])

@@ -1,0 +1,95 @@
+"""Arrays that a kernel takes whole. An access that is out of bounds goes to element 0 or nowhere."""
+
+import operator
+
+import numpy as np
+
+from gompute_py.core import tables
+from gompute_py.core.dtypes import BOOL, I64, WEAK_BOOL, DType, ScalarType, parts_of
+from gompute_py.core.program import Fault, Node, Op, Update
+from gompute_py.core.slots import Form, Slot
+from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.casts import convert, truth
+from gompute_py.frontend.operators import operate
+from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, weak
+
+
+def received(b: Builder, leaf: int, dtype: DType) -> Struct:
+    length, address, stride = (
+        b.slot(Slot(leaf, I64, form)) for form in (Form.LENGTH, Form.ADDRESS, Form.STRIDE)
+    )
+    return Struct(tables.Array, (weak(length.node), address, stride, dtype))
+
+
+def is_table(value: Value) -> bool:
+    return isinstance(value, Struct) and value.cls is tables.Array
+
+
+def length_of(table: Struct) -> Value:
+    return table.items[0]
+
+
+def dtype_of(table: Struct) -> DType:
+    dtype: DType = table.items[3]
+    return dtype
+
+
+def as_index(value: Value) -> Value:
+    value, kind = as_number(value, "an index")
+    if kind.kind not in "iu" and kind != WEAK_BOOL:
+        raise Refusal(f"an index must be an integer, not {kind}. Use int().")
+    return value
+
+
+def placed(b: Builder, index: Value, length: Value, *, wraps: bool = True) -> tuple[Node, Node]:
+    """Whether an index is in bounds, and its position from the start, which is 0 if it is not."""
+    least = operate(b, operator.neg, length) if wraps else 0
+    tests = operate(b, operator.ge, index, least), operate(b, operator.lt, index, length)
+    inside = b.op(Op.AND, *(truth(b, test) for test in tests))
+    position = convert(b, index, I64).node
+    if wraps:
+        position = b.select(
+            b.op(Op.LT, position, 0), b.op(Op.ADD, position, convert(b, length, I64).node), position
+        )
+    return inside, b.select(inside, position, 0)
+
+
+def _addresses(b: Builder, table: Struct, position: Node) -> list[Node]:
+    """Of each part of an element."""
+    _, start, stride, dtype = table.items
+    part, count = parts_of(dtype)
+    address = b.op(Op.ADD, start.node, b.op(Op.MUL, position, stride.node))
+    return [address, *(b.op(Op.ADD, address, part.itemsize) for _ in range(count - 1))]
+
+
+def element_at(b: Builder, table: Struct, position: Node) -> Scalar:
+    """The position is in bounds, or it is 0, for which even an empty table has memory."""
+    part = parts_of(dtype_of(table))[0]
+    loads = (b.append(Node(Op.LOAD, part, (address,))) for address in _addresses(b, table, position))
+    return Scalar(ScalarType(dtype_of(table)), tuple(loads))
+
+
+def read(b: Builder, table: Struct, index: Value) -> Scalar:
+    inside, position = placed(b, as_index(index), length_of(table))
+    b.fail_if(b.negated(inside), Fault.ARRAY_INDEX)
+    return element_at(b, table, position)
+
+
+def update(how: Update, b: Builder, table: Struct, index: Value, value: Value, *, wraps: bool = True) -> Node:
+    """Changes an element if it is in bounds, and says whether it was."""
+    inside, position = placed(b, as_index(index), length_of(table), wraps=wraps)
+    parts = convert(b, value, dtype_of(table)).parts
+    for address, part in zip(_addresses(b, table, position), parts, strict=True):
+        b.append(Node(Op.UPDATE, BOOL, (inside, address, part), how))
+    return inside
+
+
+def count(b: Builder, bins: Struct, number: Value, skip: bool) -> None:
+    """A negative number is out of range, so that a value below a histogram never lands in its top bin."""
+    number, kind = as_number(number, "a bin's number")
+    if kind.kind not in "biu":
+        raise Refusal(f"a bin's number must be an integer, not {kind}. Use math.floor().")
+    number = convert(b, number, np.dtype(np.uint8)) if kind.kind == "b" else number
+    inside = update(Update.ADD, b, bins, number, 1, wraps=False)
+    if not skip:
+        b.fail_if(b.negated(inside), Fault.BIN)
