@@ -1,11 +1,13 @@
-"""Reductions, strided maps and fusion on the CPU, and what long runs cost in memory and in answering Ctrl-C."""
+"""Reductions, strided maps and fusion on the CPU, and the memory and Ctrl-C latency of long runs."""
 
 import argparse
 import multiprocessing
-import resource
+import re
 import signal
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -64,29 +66,37 @@ def contests() -> Iterator[tuple[str, Call, str, Call]]:
     yield "sum of squares, 16M", lambda: sum_of_squares(x), name, lambda: sum_of_squares_parallel(x)
     for rows, columns in [(65_536, 4), (1 << 22, 4), (1 << 18, 64)]:
         column, out = x[: rows * columns].reshape(rows, columns)[:, 1], np.empty(rows, np.float32)
-        ours, theirs = (
-            lambda f=f, column=column, out=out: f(column, out=out) for f in (by_hand, by_hand_ufunc)
-        )
+        ours, theirs = (partial(f, column, out=out) for f in (by_hand, by_hand_ufunc))
         yield f"map over a column of {rows:,} x {columns}", ours, "numba.vectorize", theirs
     for size in (65_536, SIZE):
         out = np.empty(size, np.float32)
-        ours, theirs = (lambda f=f, x=x[:size], out=out: f(x, out=out) for f in (fused, by_hand))
+        ours, theirs = (partial(f, x[:size], out=out) for f in (fused, by_hand))
         yield f"fuse of three maps, {size:,}", ours, "the same, written by hand", theirs
+
+
+def peak_kilobytes() -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def long_runs() -> dict[str, Callable[[int], object]]:
+    total, row = g.sum(), np.ones(10**5, np.float32)
+    data, out = np.ones((10**7, 3), np.float32), np.ones(10**7, np.float32)
+    return {
+        "sum over g.index(10**10)": lambda n: total(g.index(n * 10**5)),
+        "sum over a broadcast view of 10**10": lambda n: total(np.broadcast_to(row, (n, 10**5))),
+        "map over a column of 10**7, into `out`": lambda n: by_hand(data[: n * 100, 1], out=out[: n * 100]),
+        "the same, into a new 40 MB array": lambda n: by_hand(data[: n * 100, 1]),
+    }
 
 
 def added_megabytes(case: str) -> float:
     """The growth of a new process's peak, after a short run of the same kind has compiled the kernel."""
-    total, row = g.sum(), np.ones(10**5, np.float32)
-    data, out = np.ones((10**7, 3), np.float32), np.ones(10**7, np.float32)
-    calls: dict[str, Callable[[int], object]] = {
-        "sum over g.index(10**10)": lambda n: total(g.index(n * 10**5)),
-        "sum over a broadcast view of 10**10": lambda n: total(np.broadcast_to(row, (n, 10**5))),
-        "map over a column of 10**7": lambda n: by_hand(data[: n * 100, 1], out=out[: n * 100]),
-    }
+    calls = long_runs()
     calls[case](1)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_kilobytes()
     calls[case](10**5)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000
+    return (peak_kilobytes() - before) / 1000
 
 
 def seconds_to_interrupt() -> float:
@@ -122,16 +132,10 @@ def main() -> None:
         print(f"| {name} | {own} | {peer} | {other} | {times['theirs'][0] / times['ours'][0]:.2f} |")
 
     print("\n| run | MB added to the process |\n|---|--:|")
-    for case in (
-        "sum over g.index(10**10)",
-        "sum over a broadcast view of 10**10",
-        "map over a column of 10**7",
-    ):
+    for case in long_runs():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             print(f"| {case} | {pool.apply(added_megabytes, (case,)):.1f} |")
-    print(
-        f"\nA map with 100,000 loop steps for each element answers Ctrl-C in {seconds_to_interrupt():.2f} s."
-    )
+    print(f"\nA map of 100,000 steps an element answers Ctrl-C in {seconds_to_interrupt():.2f} s.")
 
 
 if __name__ == "__main__":

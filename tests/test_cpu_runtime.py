@@ -266,3 +266,28 @@ def test_a_cgroup_quota_limits_the_threads(tmp_path, monkeypatch, group, mount, 
     assert resources.thread_count(tmp_path) == expected
     monkeypatch.setenv("GOMPUTE_NUM_THREADS", "9")
     assert resources.thread_count(tmp_path) == 9
+
+
+def test_repeated_reductions_and_strided_calls_take_no_python_path_either(monkeypatch):
+    x = np.random.default_rng(0).normal(size=3_000_000).astype(g.f16)
+    sums, double = g.sum(lambda x, *, k: (x * k, x > 0)), g.map(lambda x: x * 2)
+    views = [x[:n:step] for n in (1, 33, 16385, len(x)) for step in (1, 3)] + [
+        x[::-1],
+        np.broadcast_to(x[0], 99),
+    ]
+    expected = [sums(view.reshape(1, -1)[:, ::-1][:, ::-1], k=g.f16(2)) for view in views]
+    sums(x, k=2), double(x)
+    monkeypatch.delattr(Binding, "call")
+    for view, (total, count) in zip(views, expected, strict=True):
+        result = sums(view, k=2)
+        assert (result[0].tobytes(), result[1]) == (total.tobytes(), count)
+        assert [type(item) for item in result] == [g.f16, g.i64] and sys.getrefcount(result) == 2
+        assert_same_bits(double(view), view * 2)
+
+
+def test_a_strided_input_that_overlaps_the_output_is_read_first():
+    double = g.map(lambda x: x * 2)
+    for view in [lambda x: x[:1000], lambda x: x[::2], lambda x: x[999::-1], lambda x: x[1500:500:-1]]:
+        x = np.arange(2000)
+        expected = view(x) * 2
+        assert_same_bits(double(view(x), out=x[:1000]), expected)

@@ -48,6 +48,7 @@ class CpuKernel(Loaded):
         super().__init__(artifact)
         self._runtime, self._threads, self._patterns = native.runtime(), threads, patterns
         self._entries = entries = artifact._entries
+        self._segment = tree.span(cpu_fold_depth(self.interface) + _SEGMENT_DEPTH)
         self._offered: set[tuple[Any, ...]] = set()
         self._stream_from = resources.cache_bytes() // max(
             1, sum(d.itemsize for d in self.interface.operands)
@@ -111,7 +112,7 @@ class CpuKernel(Loaded):
         addresses, block = [address_of(operand) for operand in job.inputs], self._block(job, {})
         unused = [(0,) * len(job.shape)] * len(self.interface.outputs)
         layout = layout_of(job.shape, [*(operand.strides for operand in job.inputs), *unused])
-        size = tree.span(cpu_fold_depth(self.interface) + _SEGMENT_DEPTH)
+        size = self._segment
         segments = (range(begin, min(job.size, begin + size)) for begin in range(0, job.size, size))
         return [self._narrowed(self._round(0, indices, addresses, layout, block)) for indices in segments]
 
@@ -182,4 +183,4 @@ class CpuKernel(Loaded):
         key = tuple(sorted((name, id(type(value))) for name, (_, value) in params.items()))
         if key not in self._offered and len(self._patterns) < _MAX_PATTERNS and not job.tables:
             self._offered.add(key)
-            self._patterns.add(self._records[0], self.interface, self._block(job, {}), params)
+            self._patterns.add(self._records, self._entries, self._block(job, {}), params, self._segment)

@@ -1,14 +1,14 @@
 """Describes a checked call to the native call path."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gompute_cpu import records
 from gompute_py.core.dtypes import F32, F64, I64, int_range
-from gompute_py.core.program import Interface
+from gompute_py.core.program import Entry
 from gompute_py.core.slots import Form, Slot
 
 _FLOATS = (float, np.float32, np.float64)
@@ -33,9 +33,15 @@ class Patterns(list[bytes]):
         return ctypes.addressof(buffer)
 
     def add(
-        self, kernel: int, interface: Interface, block: bytes, params: Mapping[str, tuple[int, Any]]
+        self,
+        kernels: Sequence[int],
+        entries: Sequence[Entry],
+        block: bytes,
+        params: Mapping[str, tuple[int, Any]],
+        segment: int,
     ) -> None:
-        """Does nothing for a call that needs Python."""
+        """`kernels` has each entry's record. This does nothing for a call that needs Python."""
+        interface, results = entries[0].interface, entries[-1].interface.outputs
         places = {leaf: index for index, (leaf, _) in enumerate(params.values())}
         offsets = np.cumsum([0, *(slot.dtype.itemsize for slot in interface.slots)]).tolist()
         slots = [
@@ -44,9 +50,9 @@ class Patterns(list[bytes]):
             if slot.leaf in places
         ]
         if (
-            interface.can_fail
+            any(entry.interface.can_fail for entry in entries)
             or not interface.inputs
-            or len(interface.operands) > records.MAX_PATTERN_OPERANDS
+            or len(interface.operands) + len(results) > records.MAX_PATTERN_OPERANDS
             or len(params) > records.MAX_PATTERN_PARAMS
             or len(block) > records.MAX_PATTERN_BLOCK
             or any(type(value) not in (*_FLOATS, *_INTEGERS) for _, value in params.values())
@@ -54,7 +60,8 @@ class Patterns(list[bytes]):
         ):
             return
         operands = (
-            records.OPERAND.pack(descriptor=self.keep(d), itemsize=d.itemsize) for d in interface.operands
+            records.OPERAND.pack(descriptor=self.keep(seen), itemsize=held.itemsize)
+            for seen, held in zip(interface.inputs + results, interface.operands, strict=True)
         )
         packed_params = (
             records.PARAM.pack(name=self.keep(name), type=id(type(value)), is_float=type(value) in _FLOATS)
@@ -63,7 +70,9 @@ class Patterns(list[bytes]):
         packed_slots = (_slot(slot, places[slot.leaf], offset) for slot, offset in slots)
         self.append(
             records.PATTERN.pack(
-                kernel=kernel,
+                kernel=kernels[0],
+                **dict(zip(("again", "finish"), kernels[1:], strict=False)),
+                segment=segment,
                 inputs=len(interface.inputs),
                 outputs=len(interface.outputs),
                 returns_tuple=interface.returns_tuple,

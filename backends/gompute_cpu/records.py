@@ -64,7 +64,9 @@ TASK = Record(
 PATTERN = Record(
     *("kernel", "inputs", "outputs", "returns_tuple", "dtypes"),
     *("param_count", "params", "slot_count", "slots", "block_size", "block"),
+    *("again", "finish", "segment"),  # a reduction's other kernels, and the most elements that it takes
 )
+# For a reduction's output, these are the result's dtype and the accumulator's size.
 OPERAND = Record("descriptor", "itemsize")
 PARAM = Record("name", "type", "is_float")
 SLOT = Record("param", "kind", "offset", "size", "low", "high")

@@ -1,50 +1,32 @@
 """The native call path: a C function for Python that checks a call, packs its parameters and runs it.
 
 It takes only calls like one that has already passed the checks in Python: C-contiguous ndarrays of
-one shape with the same dtypes, and parameters of the same types. For all else it returns
+one shape (a 1-D input may have any stride) with the same dtypes, and parameters of the same types. For all else it returns
 NotImplemented before writing anything, and Python then runs the call or explains what is wrong.
 """
-
-import ctypes
 
 import numpy as np
 from llvmlite import ir
 
 from gompute_cpu import records
-from gompute_cpu.records import KERNEL, OPERAND, PARAM, PATTERN, SLOT, TASK, Record, View
-from gompute_py.codegen.emit import DOUBLE, FLOAT, INT32, INT64, VOID, Code, Word
+from gompute_cpu.python_api import (
+    C_CONTIGUOUS,
+    WARN_ON_WRITE,
+    WRITEABLE,
+    call_numpy,
+    fields_of,
+    int_field,
+    new_reference,
+    one_or_tuple,
+    type_of,
+)
+from gompute_cpu.records import KERNEL, OPERAND, PARAM, PATTERN, SLOT, TASK, View
+from gompute_cpu.shortcut_fold import add_fold
+from gompute_py.codegen.emit import DOUBLE, FLOAT, INT1, INT32, INT64, VOID, Code, Word
 
-# An ndarray's fields after its object header, which NumPy keeps fixed. `ndim` and `flags` are C ints.
-_ARRAY = Record("data", "ndim", "shape", "strides", "base", "descriptor", "flags")
-_C_CONTIGUOUS, _WRITEABLE, _WARN_ON_WRITE = 0x1, 0x400, -(1 << 31)
-_NEW_FROM_DESCRIPTOR = 94  # its place in NumPy's C API
-_HEADER = object.__basicsize__
 _F32_MAX_BITS, _INFINITY_BITS = (
     np.array([np.finfo(np.float32).max, np.inf], np.float64).view(np.int64).tolist()
 )
-
-
-def _numpy_function(index: int) -> int:
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    table = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
-    return int((ctypes.c_size_t * (index + 1)).from_address(table)[index])
-
-
-def _type_of(value: Word) -> Word:
-    return (value + (_HEADER - 8)).load()
-
-
-def _fields(array: Word) -> View:
-    return _ARRAY.at(array + _HEADER)
-
-
-def _ndim(array: Word) -> Word:
-    return _fields(array).field("ndim").load(INT32).cast("sext", INT64)
-
-
-def _new_reference(code: Code, value: Word | int) -> Word:
-    code.call("Py_IncRef", value, result=VOID)
-    return code.word(value)
 
 
 def add_shortcut(module: ir.Module, pool: int, run_task: Code) -> None:
@@ -57,7 +39,7 @@ def add_shortcut(module: ir.Module, pool: int, run_task: Code) -> None:
         result = code.call(attempt, pattern, *(args.at(i).load() for i in range(4)))
         with code.when(result.differs(1)):
             code.give(result)
-    code.give(_new_reference(code, id(NotImplemented)))
+    code.give(new_reference(code, id(NotImplemented)))
 
 
 class _Attempt:
@@ -72,19 +54,29 @@ class _Attempt:
             code.give(1)
         self._inputs, self._outputs = self._pattern["inputs"], self._pattern["outputs"]
         self._arrays = self._words(records.MAX_PATTERN_OPERANDS)
-        allocate = allocate.equals(id(True))
-        fresh = allocate & out.equals(id(None))
+        self._layout = self._words(2 + records.MAX_PATTERN_OPERANDS)
+        self._strides = self._layout.at(2)
+        allocate, folds = allocate.equals(id(True)), self._pattern["finish"].differs(0)
+        fresh = (allocate | folds) & out.equals(id(None))
+        self._require(fresh | ~folds)
 
         given = self._collect(inputs, out, fresh)
         count = self._check_arrays(given)
         block = self._pack(self._read_params(params))
+        with code.when(folds):
+            self._require((count > 0) & (count <= self._pattern["segment"]))
+            task = self._task(count, self._inputs, block, code.word(INT1(0)))
+            code.give(code.call(add_fold(module, pool, run_task), pattern, task))
         result = code.variable(0)
         with code.when(fresh):
             result.set(self._allocate())
+            with code.when(result.get().equals(0)):
+                code.give(0)
         with code.when(~fresh):
             self._check_overlap(count)
-            result.set(_new_reference(code, allocate.pick(out, id(None))))
-        task = self._task(count, block, fresh)
+            result.set(new_reference(code, allocate.pick(out, id(None))))
+        large = count >= KERNEL.at(self._pattern["kernel"])["stream_from"]
+        task = self._task(count, self._inputs + self._outputs, block, ~fresh & large)
         code.call(run_task, pool, task)
         with code.when(TASK.at(task)["interrupted"].differs(0)):
             code.call("Py_DecRef", result.get(), result=VOID)
@@ -109,7 +101,7 @@ class _Attempt:
         with code.when(~fresh):
             several = self._pattern["returns_tuple"].equals(1)
             with code.when(several):
-                self._require(_type_of(out).equals(id(tuple)))
+                self._require(type_of(out).equals(id(tuple)))
                 self._require(code.call("PyTuple_Size", out).equals(self._outputs))
                 with code.counted_loop(0, self._outputs) as k:
                     arrays.at(self._inputs + k).store(code.call("PyTuple_GetItem", out, k))
@@ -124,29 +116,38 @@ class _Attempt:
         code, first = self.code, self._arrays.load()
         with code.counted_loop(0, given) as k:
             array = self._arrays.at(k).load()
-            self._require(_type_of(array).equals(id(np.ndarray)))
-            fields = _fields(array)
-            flags = fields.field("flags").load(INT32).cast("sext", INT64)
-            tested = (k < self._inputs).pick(_C_CONTIGUOUS, _C_CONTIGUOUS | _WRITEABLE | _WARN_ON_WRITE)
-            self._require((flags & tested).equals(tested & ~_WARN_ON_WRITE))
+            self._require(type_of(array).equals(id(np.ndarray)))
+            fields, flags = fields_of(array), int_field(array, "flags")
+            contiguous, is_input = (flags & C_CONTIGUOUS).differs(0), k < self._inputs
+            writable = (flags & (WRITEABLE | WARN_ON_WRITE)).equals(WRITEABLE)
+            self._require(
+                is_input.pick(contiguous | int_field(array, "ndim").equals(1), contiguous & writable)
+            )
+            self._strides.at(k).store(self._operand(k)["itemsize"])
+            with code.when(~contiguous):
+                self._strides.at(k).store(fields["strides"].load())
             self._require(fields["descriptor"].equals(self._operand(k)["descriptor"]))
-            self._require(_ndim(array).equals(_ndim(first)))
-            with code.counted_loop(0, _ndim(first)) as axis:
-                self._require(fields["shape"].at(axis).load().equals(_fields(first)["shape"].at(axis).load()))
+            self._require(int_field(array, "ndim").equals(int_field(first, "ndim")))
+            with code.counted_loop(0, int_field(first, "ndim")) as axis:
+                self._require(
+                    fields["shape"].at(axis).load().equals(fields_of(first)["shape"].at(axis).load())
+                )
         count = code.variable(1)
-        with code.counted_loop(0, _ndim(first)) as axis:
-            count.set(count.get() * _fields(first)["shape"].at(axis).load())
+        with code.counted_loop(0, int_field(first, "ndim")) as axis:
+            count.set(count.get() * fields_of(first)["shape"].at(axis).load())
         return count.get()
 
     def _check_overlap(self, count: Word) -> None:
         def span(index: Word) -> tuple[Word, Word]:
-            start = _fields(self._arrays.at(index).load())["data"]
-            return start, start + count * self._operand(index)["itemsize"]
+            start = fields_of(self._arrays.at(index).load())["data"]
+            last = start + (count - 1) * self._strides.at(index).load()
+            return start.min(last), (start > last).pick(start, last) + self._operand(index)["itemsize"]
 
         code = self.code
         with code.counted_loop(self._inputs, self._inputs + self._outputs) as k, code.counted_loop(0, k) as j:
             (start, end), (other_start, other_end) = span(k), span(j)
             in_place = (j < self._inputs) & start.equals(other_start) & end.equals(other_end)
+            in_place &= self._strides.at(j).load().equals(self._strides.at(k).load())
             self._require(in_place | (end <= other_start) | (other_end <= start))
 
     def _read_params(self, params: Word) -> Word:
@@ -158,7 +159,7 @@ class _Attempt:
             param = PARAM.at(self._pattern["params"], index)
             value = code.call("PyDict_GetItem", params, param["name"])
             self._require(value.differs(0))
-            self._require(_type_of(value).equals(param["type"]))
+            self._require(type_of(value).equals(param["type"]))
             with code.when(param["is_float"].equals(1)):
                 values.at(index).store(code.call("PyFloat_AsDouble", value, result=DOUBLE))
             with code.when(param["is_float"].equals(0)):
@@ -200,50 +201,33 @@ class _Attempt:
 
     def _allocate(self) -> Word:
         code, first = self.code, self._arrays.load()
-        several = self._pattern["returns_tuple"].equals(1)
-        result = code.variable(0)
-        with code.when(several):
-            result.set(code.call("PyTuple_New", self._outputs))
-            with code.when(result.get().equals(0)):
-                code.give(0)
-        with code.counted_loop(0, self._outputs) as k:
-            descriptor = _new_reference(code, self._operand(self._inputs + k)["descriptor"])
-            shape = _ndim(first).cast("trunc", INT32), _fields(first)["shape"]
-            create = code.word(_numpy_function(_NEW_FROM_DESCRIPTOR))
-            array = code.call_address(
-                create, id(np.ndarray), descriptor, *shape, 0, 0, code.word(INT32(0)), 0
-            )
-            with code.when(array.equals(0)):
-                code.call("Py_DecRef", result.get(), result=VOID)
-                code.give(0)
-            self._arrays.at(self._inputs + k).store(array)
-            with code.when(several):
-                code.call("PyTuple_SetItem", result.get(), k, array, result=INT32)
-            result.set(several.pick(result.get(), array))
-        return result.get()
 
-    def _task(self, count: Word, block: Word, fresh: Word) -> Word:
-        code = self.code
-        data, layout = (
-            self._words(records.MAX_PATTERN_OPERANDS),
-            self._words(2 + records.MAX_PATTERN_OPERANDS),
-        )
-        layout.store(1)
-        layout.at(1).store(count)
-        with code.counted_loop(0, self._inputs + self._outputs) as k:
-            data.at(k).store(_fields(self._arrays.at(k).load())["data"])
-            layout.at(k + 2).store(self._operand(k)["itemsize"])
-        # An output that was just allocated, or just read as an input, is in the cache already.
-        stream = code.variable(~fresh & (count >= KERNEL.at(self._pattern["kernel"])["stream_from"]))
-        with code.when(stream.get()), code.counted_loop(0, self._inputs) as k:
-            stream.set(stream.get() & data.at(k).load().differs(data.at(self._inputs).load()))
-        task = TASK.at(self._words(len(TASK.fields)))
-        task["kernel"], task["data"], task["layout"], task["params"] = (
-            self._pattern["kernel"],
-            data,
-            layout,
-            block,
-        )
-        task["begin"], task["end"], task["threads"] = 0, count, KERNEL.at(self._pattern["kernel"])["threads"]
-        task["params_step"], task["stream"], task["error"] = 0, stream.get().cast("zext", INT64), 0
+        def array(k: Word) -> Word:
+            operand = self._operand(self._inputs + k)
+            shape = int_field(first, "ndim").cast("trunc", INT32), fields_of(first)["shape"]
+            descriptor, flags = new_reference(code, operand["descriptor"]), code.word(INT32(0))
+            made = call_numpy(
+                code, "PyArray_NewFromDescr", id(np.ndarray), descriptor, *shape, 0, 0, flags, 0
+            )
+            self._arrays.at(self._inputs + k).store(made)
+            self._strides.at(self._inputs + k).store(operand["itemsize"])
+            return made
+
+        return one_or_tuple(code, self._pattern["returns_tuple"].equals(1), self._outputs, array)
+
+    def _task(self, count: Word, operands: Word, block: Word, stream: Word) -> Word:
+        code, data = self.code, self._words(records.MAX_PATTERN_OPERANDS)
+        self._layout.store(1)
+        self._layout.at(1).store(count)
+        stream_ok = code.variable(stream)
+        with code.counted_loop(0, operands) as k:
+            data.at(k).store(fields_of(self._arrays.at(k).load())["data"])
+        # An output that was just read as an input is in the cache already.
+        with code.when(stream), code.counted_loop(0, self._inputs) as k:
+            stream_ok.set(stream_ok.get() & data.at(k).load().differs(data.at(self._inputs).load()))
+        task, kernel = TASK.at(self._words(len(TASK.fields))), self._pattern["kernel"]
+        task["kernel"], task["threads"] = kernel, KERNEL.at(kernel)["threads"]
+        task["begin"], task["end"], task["data"], task["layout"] = 0, count, data, self._layout
+        task["params"], task["params_step"], task["error"] = block, 0, 0
+        task["stream"] = stream_ok.get().cast("zext", INT64)
         return task.address

@@ -6,11 +6,11 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from gompute_py.api.calls import check_size
+from gompute_py.api.calls import Call, check_size
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.captures import Captures
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, named_type
+from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, named_type, type_of_number
 from gompute_py.core.errors import CompileError
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.params import is_concrete
@@ -65,6 +65,13 @@ class Definition(ABC):
             loaded.interface.slots, job.passes[0], dict.fromkeys(job.tables, (0, 0))
         )  # a bad value is still bad
         return []
+
+    def offer(self, loaded: Loaded, job: Job, call: Call, given: int, params: dict[str, Any]) -> None:
+        """Lets the device's shortcut take calls like this one, if all its inputs were given, as arrays."""
+        # A default that is no plain number may have changed by the next call.
+        defaults = (type_of_number(v) for name, v in self.declaration.defaults.items() if name not in params)
+        if given == len(call.arrays) == len(call.signature.inputs) and all(defaults):
+            loaded.remember(job, {name: (call.first_leaves[name], value) for name, value in params.items()})
 
     @property
     def generic(self) -> list[str]:

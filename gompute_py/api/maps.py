@@ -7,7 +7,7 @@ from gompute_py.api.calls import bind
 from gompute_py.api.definition import Definition, Loader
 from gompute_py.api.reference import Reference, delivered
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
-from gompute_py.core.dtypes import Array, short_name, type_of_number
+from gompute_py.core.dtypes import Array, short_name
 from gompute_py.core.program import Interface
 from gompute_py.runtime.arrays import broadcast_shape, checked_outputs, make_job, new_outputs, writable_view
 
@@ -31,13 +31,8 @@ class MapDefinition(Definition):
 
         job = make_job(shape, arrays, outputs, call.leaves, self.block_size, fresh)
         self.execute(loaded, job, loaded.run)
-        # A default that is no plain number may have changed by the next call.
-        defaults = (
-            type_of_number(value) for name, value in self.declaration.defaults.items() if name not in params
-        )
-        repeatable = len(inputs) == len(arrays) == len(call.signature.inputs) and all(defaults)
-        if self.elementwise and repeatable:
-            loaded.remember(job, {name: (call.first_leaves[name], value) for name, value in params.items()})
+        if self.elementwise:
+            self.offer(loaded, job, call, len(inputs), params)
         if not allocate:
             return None
         results = outputs if fresh else out if isinstance(out, tuple) else [out]

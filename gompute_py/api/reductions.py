@@ -44,7 +44,10 @@ class ReductionDefinition(Definition):
             ]
         else:
             results = self._of_nothing(loaded.result.outputs)
-        return delivered(self._shaped(results, loaded.result), out, self.name)
+        result = self._shaped(results, loaded.result)
+        if type(result) is tuple or not isinstance(result, tuple):  # the shortcut builds no named tuple
+            self.offer(loaded, job, call, len(inputs), params)
+        return delivered(result, out, self.name)
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         """The same tree as the kernel's, so a sum has the same bits."""

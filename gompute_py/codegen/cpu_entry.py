@@ -70,10 +70,11 @@ def _vector_loop(module: ir.Module, interface: Interface, body: Code, lanes: int
         stores = list(zip(addresses, as_stored(code, parts, interface.outputs), aligns, strict=True))
         with code.b.if_else(stream.value) as (streaming, cached):
             with streaming:
-                _barrier(code)
+                # Otherwise LLVM merges these stores with the plain ones, and drops the hint.
+                code.barrier()
                 for address, word, align in stores:
                     address.store(word, align).set_metadata("nontemporal", module.add_metadata([INT32(1)]))
-                _barrier(code)
+                code.barrier()
             with cached:
                 for address, word, _ in stores:
                     address.store(word, align=1)
@@ -83,11 +84,6 @@ def _vector_loop(module: ir.Module, interface: Interface, body: Code, lanes: int
             code.call("llvm.x86.sse.sfence", result=VOID)
     code.give()
     return code
-
-
-def _barrier(code: Code) -> None:
-    # Without this, LLVM merges the streaming stores with the plain ones and drops the hint.
-    code.b.asm(ir.FunctionType(VOID, []), "", "", [], side_effect=True)
 
 
 def _entry(module: ir.Module, entry: Entry, lanes: int, vectors: Code) -> None:
@@ -107,7 +103,7 @@ def _entry(module: ir.Module, entry: Entry, lanes: int, vectors: Code) -> None:
     with code.loop() as loop:
         index = position.get()
         loop.leave_if(index >= end)
-        row = (end - index).min(extent - index % extent)
+        row = (end - index).min(staging.left_in_row(index))
         for k in range(len(sizes)):
             current.at(k).store(staging.address(k, index))
 

@@ -1,22 +1,25 @@
 """The CPU entry points of a reduction. They take the same arguments as a map's."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from llvmlite import ir
 
 from gompute_py.codegen.cpu_entry import entry_function
 from gompute_py.codegen.divergence import Divergence
-from gompute_py.codegen.emit import Code, Word
+from gompute_py.codegen.emit import INT32, VOID, Code, Word
 from gompute_py.codegen.fold_tree import Folder, Parts, emit_finish
 from gompute_py.codegen.operations import block_type, call_body
 from gompute_py.codegen.scalar_body import scalar_body
 from gompute_py.codegen.staging import Staging, as_stored, first_lanes, load_lanes
 from gompute_py.codegen.vector_body import vector_body
 from gompute_py.core import tree
-from gompute_py.core.layout import cpu_fold_depth
+from gompute_py.core.layout import LINE, cpu_fold_depth
 from gompute_py.core.program import Entry, Program
 
 _BUFFER_BYTES = 65536
+_MAX_UNROLLED_OPERATIONS = 12
+_PREFETCH_BYTES = 8192
 
 
 class _LaneFolder(Folder):
@@ -49,6 +52,13 @@ def add_cpu_fold(module: ir.Module, program: Program, entries: Sequence[Entry], 
     emit_finish(code, bodies, finish.interface, arrays, end, error)
 
 
+def _prefetch(address: Word, size: int) -> None:
+    """Keeps memory busy while the loops around a row turn over. A prefetch never faults."""
+    for offset in range(0, size, LINE):
+        hints = INT32(0), INT32(3), INT32(1)  # for a read, into every cache level, of data
+        address.code.call("llvm.prefetch.p0", address + (_PREFETCH_BYTES + offset), *hints, result=VOID)
+
+
 def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> None:
     """Reduces each span of [begin, end) to 32 lanes, which go to the outputs from 32 times its number on."""
     interface, depth = entry.interface, cpu_fold_depth(entry.interface)
@@ -61,12 +71,13 @@ def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> Non
     begin, end, data, layout, params, error, _ = code.args
     block = params.load(block_type(interface), align=1)
     staging = Staging(code, interface, data, layout, capacity)
-    folder = _LaneFolder(code, combine, error, end)
+    folder, whole = _LaneFolder(code, combine, error, end), Folder(code, combine, error, end)
+    light = interface.operations <= _MAX_UNROLLED_OPERATIONS
 
     def chunk(start: Word) -> Parts:
         count = (end - start).min(capacity)
         padded = (count + (tree.LANES - 1)) // tree.LANES * tree.LANES
-        in_one_row = (staging.extent - start % staging.extent >= count) & count.equals(padded)
+        in_one_row = (staging.left_in_row(start) >= count) & count.equals(padded)
         sources = [code.variable(staging.address(k, start)) for k in inputs]
         for k in inputs:
             with code.when(~(in_one_row & staging.dense[k])):
@@ -78,7 +89,27 @@ def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> Non
             parts = load_lanes(addresses, interface.inputs, at - start, tree.LANES)
             return call_body(code, element, block, error, parts)
 
-        return folder.fold(start, tree.LANES, staged_depth, row)
+        def checked() -> Parts:
+            return folder.fold(start, tree.LANES, staged_depth, row)
+
+        def streamed_row(at: Word) -> Parts:
+            code.barrier()  # LLVM would shuffle the loads, which throws the processor's prefetcher off
+            for address, dtype in zip(addresses, interface.inputs, strict=True):
+                _prefetch(address + (at - start) * dtype.itemsize, tree.LANES * dtype.itemsize)
+            return row(at)
+
+        def eight_rows(at: Word) -> Parts:
+            rows = (streamed_row(at + k * tree.LANES) for k in range(tree.RADIX))
+            return reduce(lambda total, value: whole.combined(total, value, at), rows)
+
+        if not light:
+            return checked()
+        # A cheap kernel is bound by memory only if a whole chunk runs with no test between its rows.
+        full = count.equals(capacity)
+        total = code.either(
+            full, lambda: whole.fold(start, tree.span(1), staged_depth - 1, eight_rows), whole.unset
+        )
+        return code.either(~full, checked, total)
 
     with code.counted_loop(begin, end, tree.span(depth)) as start:
         total = as_stored(code, folder.fold(start, capacity, depth - staged_depth, chunk), interface.outputs)

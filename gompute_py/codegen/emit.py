@@ -205,6 +205,10 @@ class Code:
         else:
             self.b.ret(self.word(value).value)
 
+    def barrier(self) -> None:
+        """Emits nothing, and keeps LLVM from moving an access across it."""
+        self.b.asm(ir.FunctionType(VOID, []), "", "~{memory}", [], side_effect=True)
+
     def go_if(self, condition: Word, target: Any) -> None:
         rest = self.new_block()
         self.b.cbranch(condition.value, target, rest)

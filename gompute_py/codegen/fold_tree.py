@@ -18,6 +18,7 @@ class Folder:
 
     def __init__(self, code: Code, combine: Code, error: Word, stop: Word) -> None:
         self._code, self._combine, self._error, self._stop = code, combine, error, stop
+        self.unset = [ir.Constant(kind, None) for kind in combine.function.ftype.return_type.elements]
 
     def combined(self, total: Parts, value: Parts, at: Word) -> Parts:
         """`value` came from the elements that start at `at`."""
@@ -33,8 +34,7 @@ class Folder:
             value = self.fold(at, step, depth - 1, item)
             return code.either(at.differs(start), lambda: self.combined(total, value, at), value)
 
-        unset = [ir.Constant(kind, None) for kind in self._combine.function.ftype.return_type.elements]
-        return code.carried_loop(start, (start + RADIX * stride).min(self._stop), stride, add, unset)
+        return code.carried_loop(start, (start + RADIX * stride).min(self._stop), stride, add, self.unset)
 
 
 def _part_addresses(arrays: Sequence[Word], dtypes: Sequence[DType], index: Word) -> list[Word]:

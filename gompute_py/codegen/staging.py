@@ -41,10 +41,22 @@ class Staging:
             code.stack(ir.ArrayType(INT8, capacity * d.itemsize + LINE), LINE) for d in self._dtypes
         ]
         self.extent = layout.at(1).load()
-        self.dense = [layout.at(2 + k).load().equals(d.itemsize) for k, d in enumerate(self._dtypes)]
+        self._has_rows = layout.load() > 1
+        self._strides = [layout.at(2 + k).load() for k in range(len(self._dtypes))]
+        self.dense = [
+            stride.equals(d.itemsize) for stride, d in zip(self._strides, self._dtypes, strict=True)
+        ]
 
     def address(self, k: int, index: Word) -> Word:
-        return self._code.call(self._locate, self.arrays[k], self._layout, k, index)
+        def located() -> list[IRValue]:
+            return [self._code.call(self._locate, self.arrays[k], self._layout, k, index).value]
+
+        flat = self.arrays[k] + index * self._strides[k]
+        return self._code.word(*self._code.either(self._has_rows, located, [flat.value]))
+
+    def left_in_row(self, index: Word) -> Word:
+        column = self._code.either(self._has_rows, lambda: [(index % self.extent).value], [index.value])
+        return self.extent - self._code.word(*column)
 
     def move(self, k: int, index: Word, count: Word) -> None:
         """Fills an input's buffer, or empties an output's."""
