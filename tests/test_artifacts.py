@@ -44,7 +44,8 @@ def ptxas(tmp_path, version, arch, ptx):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     report = result.stdout + result.stderr
-    assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    clean = report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+    assert clean == ptx.count(b".entry ") > 0
     assert "warning" not in report and b".local" not in ptx
 
 
@@ -237,3 +238,25 @@ def test_an_installed_comgr_links_a_sound_image(monkeypatch):
     for arch in ("gfx90a", "gfx942", "gfx1030", "gfx1100"):
         image = tools.read_hsaco(g.map(mixed.__wrapped__).compile(arch).code)
         assert image.arch == arch and image.ir and not image.undefined_symbols
+
+
+OPERATIONS = {
+    "sum": (g.sum(lambda x: x * x), g.f32),
+    "argmax": (g.reduce(lambda a, b: a if a[0] > b[0] else b, (0.0, 0), of=lambda x, i: (x, i)), g.f64),
+    "gather": (g.gather(), g.c64),
+    "scatter": (g.scatter(), g.u8),
+    "bincount": (g.bincount(bins=5), g.i32),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_ptxas_and_lld_accept_the_other_operations(tmp_path, name):
+    spec, dtype = OPERATIONS[name]
+    for version, arch in [("12.4", "sm_75"), ("13.0", "sm_120")]:
+        ptx = spec.compile(arch, dtype).code
+        ptxas(tmp_path, version, arch, ptx)
+        assert not re.search(rb"(atom|red)\.\S*\.f(32|64)", ptx)
+    for arch in ("gfx90a", "gfx1201"):
+        image = tools.read_hsaco(spec.compile(arch, dtype).code)
+        assert not image.undefined_symbols
+        assert not any(kernel[".private_segment_fixed_size"] for kernel in image.metadata["amdhsa.kernels"])

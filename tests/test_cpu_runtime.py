@@ -270,12 +270,10 @@ def test_a_cgroup_quota_limits_the_threads(tmp_path, monkeypatch, group, mount, 
 
 def test_repeated_reductions_and_strided_calls_take_no_python_path_either(monkeypatch):
     x = np.random.default_rng(0).normal(size=3_000_000).astype(g.f16)
-    sums, double = g.sum(lambda x, *, k: (x * k, x > 0)), g.map(lambda x: x * 2)
-    views = [x[:n:step] for n in (1, 33, 16385, len(x)) for step in (1, 3)] + [
-        x[::-1],
-        np.broadcast_to(x[0], 99),
-    ]
-    expected = [sums(view.reshape(1, -1)[:, ::-1][:, ::-1], k=g.f16(2)) for view in views]
+    sums, double = g.sum(lambda x, *, k: (x, g.f32(x) > k)), g.map(lambda x: x * 2)
+    views = [x[:n:step] for n in (1, 33, 16385, len(x)) for step in (1, 3)]
+    views += [x[::-1], np.broadcast_to(x[0], 99)]
+    expected = [sums(view, k=g.f16(2)) for view in views]  # only Python packs an f16
     sums(x, k=2), double(x)
     monkeypatch.delattr(Binding, "call")
     for view, (total, count) in zip(views, expected, strict=True):

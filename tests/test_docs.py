@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from gompute_py.core.declaration import RESERVED_NAMES
 from tests.support import ROOT
 
@@ -14,11 +16,12 @@ def test_the_readme_shows_the_demo():
     assert blocks("README.md") == [(ROOT / "examples/scale_relu.py").read_text()]
 
 
-def test_the_guide_runs():
+@pytest.mark.parametrize("page", ["docs/guide.md", "docs/operations.md"])
+def test_a_pages_examples_run(page):
     namespace = {"__name__": __name__}
-    for block in blocks("docs/guide.md"):
+    for block in blocks(page):
         exec(block, namespace)
-    assert "kernel" in namespace
+    assert "g" in namespace
 
 
 def test_the_guide_lists_the_reserved_names():

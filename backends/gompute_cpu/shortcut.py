@@ -1,8 +1,9 @@
 """The native call path: a C function for Python that checks a call, packs its parameters and runs it.
 
 It takes only calls like one that has already passed the checks in Python: C-contiguous ndarrays of
-one shape (a 1-D input may have any stride) with the same dtypes, and parameters of the same types. For all else it returns
-NotImplemented before writing anything, and Python then runs the call or explains what is wrong.
+one shape (a 1-D input may have any stride) with the same dtypes, and parameters of the same types. For
+all else it returns NotImplemented before writing anything, and Python runs the call or explains what is
+wrong.
 """
 
 import numpy as np

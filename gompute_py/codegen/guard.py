@@ -12,7 +12,8 @@ _SAFE_INTRINSIC = re.compile(
     r"""llvm\.(
         fabs | copysign | sqrt | fma | floor | ceil | trunc | roundeven | is\.fpclass | fpto[su]i\.sat
         | abs | [su]min | [su]max | [su]cmp | ctpop | ctlz | cttz | bswap | bitreverse | fshl | fshr
-        | [su](add|sub)\.sat | [su](add|sub|mul)\.with\.overflow | prefetch | assume | lifetime | masked\.gather
+        | [su](add|sub)\.sat | [su](add|sub|mul)\.with\.overflow | assume | lifetime
+        | prefetch | masked\.gather
         | vector\.reduce\.(add|mul|and|or|xor|[su]min|[su]max) | mem(cpy|move|set) | experimental\.noalias
         | nvvm\.read\.ptx\.sreg | amdgcn\.(workitem\.id|workgroup\.id|implicitarg\.ptr) | x86
     )(\.|$)""",
