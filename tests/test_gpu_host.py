@@ -192,3 +192,12 @@ def test_the_callers_hip_device_is_left_current(drivers):
     with g.Kernel(increment, "hip") as kernel:
         assert kernel([1]).tolist() == [2]
     assert hip.hipGetDevice()[1] == 1 and drivers["hip"].launches[0].device == 0
+
+
+def test_an_idle_handle_gives_its_buffers_to_one_that_needs_them(standin, gpu):
+    standin.configure(memory=300_000)
+    x = np.ones(37_000, g.f32)
+    with g.Kernel(increment, gpu) as first, g.Kernel(g.map(lambda x: x * 3), gpu) as second:
+        for _ in range(2):
+            assert (first(x) == 2).all() and (second(x) == 3).all()
+    assert len(standin.launches) == 4

@@ -14,7 +14,7 @@ from gompute_cpu.records import KERNEL, TASK
 from gompute_py.core import tree
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.dtypes import Array
-from gompute_py.core.layout import cpu_fold_depth
+from gompute_py.core.layout import LINE, cpu_fold_depth
 from gompute_py.core.program import Interface, KernelFault
 from gompute_py.core.slots import pack
 from gompute_py.core.tables import Role, Table
@@ -61,7 +61,8 @@ class CpuKernel(Loaded):
 
     def _record(self, address: int, interface: Interface) -> bytes:
         folds, grain = len(self._entries) > 1, thread_grain(interface)
-        multiple = tree.span(cpu_fold_depth(interface)) if folds else CHUNK_MULTIPLE
+        multiple = LINE if interface.has_loops else CHUNK_MULTIPLE
+        multiple = tree.span(cpu_fold_depth(interface)) if folds else multiple
         # Signals are checked between chunks, and a loop may take far longer than its estimate.
         chunk = grain // 2 if interface.has_loops else 2 * grain
         return KERNEL.pack(

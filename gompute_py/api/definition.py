@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
 from gompute_py.api.calls import Call, check_size
 from gompute_py.core.artifact import Artifact
 from gompute_py.core.captures import Captures
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, named_type, type_of_number
+from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, spelled_dtype, type_of_number
 from gompute_py.core.errors import CompileError
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.params import is_concrete
@@ -129,10 +127,6 @@ class Definition(ABC):
 
 
 def dtype_named(name: Any) -> DType:
-    try:
-        kind = named_type(np.dtype(name) if isinstance(name, str) else name)
-    except (TypeError, ValueError, SyntaxError):
-        kind = None
-    if kind is None:
+    if (dtype := spelled_dtype(name)) is None:
         raise TypeError(f"{name!r} is not a supported dtype. Use one of: {SUPPORTED_NAMES}")
-    return kind.dtype
+    return dtype

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gompute_py.api.maps import MapDefinition
-from gompute_py.api.specs import KernelSpec, Options, callers_scope
+from gompute_py.api.specs import KernelSpec, Options, callers_scope, inheriting
 from gompute_py.core.declaration import Declaration
 from gompute_py.core.params import ParamType
 from gompute_py.core.recipes import Effects
@@ -46,7 +46,13 @@ def fuse(
     options = Options(
         "_".join(spec.__name__ for spec in specs) if name is None else name, block_size, dtypes, {}
     )
-    return KernelSpec(type(last._definition), _chained(maps, declaration), options, last._recipe, declaration)
+    return KernelSpec(
+        type(last._definition),
+        _chained(maps, declaration),
+        inheriting(options, specs[0]),
+        last._recipe,
+        declaration,
+    )
 
 
 def _merged(maps: list[KernelSpec]) -> Declaration:

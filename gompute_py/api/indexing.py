@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,16 @@ from gompute_py.core.host_arrays import as_array, cast_safely
 from gompute_py.core.layout import MAX_INDEX, can_count
 from gompute_py.core.params import ArrayType
 from gompute_py.core.program import Fault
-from gompute_py.core.recipes import Count, Effects
+from gompute_py.core.recipes import Count, Effects, unchanged
 from gompute_py.core.slots import Leaf
 from gompute_py.core.tables import Index, Role, Table, claim, store
-from gompute_py.runtime.arrays import broadcast_shape, checked_outputs, make_job, writable_view
+from gompute_py.runtime.arrays import (
+    broadcast_shape,
+    checked_outputs,
+    make_job,
+    without_repeats,
+    writable_view,
+)
 from gompute_py.runtime.job import Counter, values_of
 
 _CLAIM, _WRITE_IF_CLAIMED, _WRITE = range(3)
@@ -42,6 +49,16 @@ def _skips(out_of_range: object) -> bool:
     if out_of_range not in ("raise", "skip"):
         raise ValueError(f"out_of_range must be 'raise' or 'skip', not {out_of_range!r}")
     return out_of_range == "skip"
+
+
+def _integers_if_empty(value: Any) -> Any:
+    """NumPy takes an empty list for floats."""
+    return np.empty(0, I64) if isinstance(value, list | tuple | range) and not value else value
+
+
+def _extremes(array: Array) -> tuple[int, int]:
+    distinct = without_repeats(array)
+    return int(distinct.min()), int(distinct.max())
 
 
 def _take(idx: Any, *, src: Any) -> Any:
@@ -87,9 +104,7 @@ class _Moving(Definition):
             raise TypeError(f"{self.name} takes src and idx by position, and out= by keyword")
         src, idx = inputs
         if not isinstance(idx, Index):
-            idx = as_array(
-                idx, I64 if isinstance(idx, list | tuple) and not np.size(idx) else None, f"{self.name}: idx"
-            )
+            idx = as_array(_integers_if_empty(idx), None, f"{self.name}: idx")
         self._check_integer(idx.dtype)
         return src, idx
 
@@ -154,8 +169,13 @@ class _Scatter(_Moving):
         )
         declared = replace(self.declaration, inputs={"src": target.dtype, "idx": None}, params={})
         src, idx = bind(self.name, declared, (src, idx), {}).arrays.values()
+        pairs = zip_longest(src.shape[::-1], idx.shape[::-1], fillvalue=1)
+        if any(extent not in (1, wanted) for extent, wanted in pairs):
+            raise ValueError(
+                f"{self.name}: src is {src.shape}, idx is {idx.shape}, and src must broadcast to idx"
+            )
         if not self.skip and all(idx.shape):
-            ends = (0, idx.shape[0] - 1) if isinstance(idx, Counter) else (int(idx.min()), int(idx.max()))
+            ends = (0, idx.shape[0] - 1) if isinstance(idx, Counter) else _extremes(idx)
             for end in ends:
                 if not -len(target) <= end < len(target):
                     raise IndexError(f"{self.name}: idx holds {end}, and out has {len(target)} elements")
@@ -179,7 +199,6 @@ class _Scatter(_Moving):
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         src, idx, target = self._checked(inputs, out, params)
-        broadcast_shape({"src": src, "idx": idx}, [], self.name)
         for value, place in list(np.broadcast(values_of(src), values_of(idx))):
             _put(value, int(place), 0, target=target, claims=None, phase=np.uint8(_WRITE))
         return out
@@ -232,6 +251,8 @@ class _Bincount(Definition):
     def call(
         self, loader: Loader, inputs: tuple[Any, ...], out: Any, params: dict[str, Any], allocate: bool
     ) -> Any:
+        if self.spec._function is unchanged:
+            inputs = tuple(map(_integers_if_empty, inputs))
         call = bind(self.name, self.declaration, inputs, params)
         loaded, counts = loader.load(call.signature), np.zeros(self._recipe.bins, I64)
         if out is not None and (shape := checked_outputs(out, [I64], self.name)[0].shape) != counts.shape:

@@ -85,7 +85,7 @@ class ReductionDefinition(Definition):
         if (identity := self._identity(len(dtypes))) is None:
             raise ValueError(f"{self.name}: an empty array has no least or greatest element")
         with np.errstate(all="ignore"):
-            return [dtype.type(item) for item, dtype in zip(identity, dtypes, strict=True)]
+            return [cast(item, dtype) for item, dtype in zip(identity, dtypes, strict=True)]
 
     def _shaped(self, items: Sequence[Any], interface: Interface) -> Any:
         """A number, or a tuple of the identity's class."""
@@ -107,7 +107,8 @@ def reduce(
     """A spec that combines all elements, or all results of the function `of`, into one value.
 
     `combine` takes two accumulators, and must be associative and commutative. An accumulator is a
-    number or a tuple of them, like `identity`. Without `combine`, this decorates it. With it and
+    number or a tuple of them, like `identity`, in the type that all promote to.
+    Without `combine`, this decorates it. With it and
     without `of`, the spec may itself decorate that function.
     """
     if not _items(identity) or not builtins.all(type_of_number(item) for item in _items(identity)):

@@ -15,7 +15,7 @@ from gompute_py.core.artifact import Artifact
 from gompute_py.core.declaration import Declaration, Signature, declare
 from gompute_py.core.layout import MAX_BLOCK_SIZE
 from gompute_py.core.locks import COMPILE_LOCK
-from gompute_py.core.recipes import Recipe
+from gompute_py.core.recipes import Recipe, unchanged
 from gompute_py.core.spec import Spec
 from gompute_py.core.targets import Backend, parse_target
 from gompute_py.runtime.backend import Shortcut, no_shortcut
@@ -141,7 +141,7 @@ class _Bare(KernelSpec):
         own = options._replace(
             name=kind.constructor if options.name is None else options.name, dtypes=fitting
         )
-        super().__init__(kind, _unchanged, own, recipe)
+        super().__init__(kind, unchanged, own, recipe)
         # Locals are kept only as far as they are types, since a spec must not keep its maker's arrays alive.
         types = {name: value for name, value in options.scope.items() if isinstance(value, type)}
         self._options = options._replace(dtypes=dtypes, scope=types)
@@ -157,8 +157,9 @@ class _Bare(KernelSpec):
         return super().__call__(*inputs, out=out, **params)
 
 
-def _unchanged(x: Any) -> Any:
-    return x
+def inheriting(options: Options, source: KernelSpec) -> Options:
+    """A spec that takes another's inputs also takes its `dtypes`, unless it has its own."""
+    return options._replace(dtypes=source._definition.dtypes) if options.dtypes is None else options
 
 
 def over_elements(kind: type[Definition], function: Any, options: Options, recipe: Recipe) -> KernelSpec:
@@ -166,6 +167,6 @@ def over_elements(kind: type[Definition], function: Any, options: Options, recip
     if function is None:
         return _Bare(kind, options, recipe)
     if isinstance(function, KernelSpec) and function._inlines:
-        options = options._replace(name=options.name or function.__name__)
+        options = inheriting(options._replace(name=options.name or function.__name__), function)
         return KernelSpec(kind, function._function, options, recipe, function._declaration)
     return KernelSpec(kind, function, options, recipe)

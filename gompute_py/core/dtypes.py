@@ -105,6 +105,15 @@ def named_type(name: object) -> ScalarType | None:
     return None if dtype is None else ScalarType(dtype)
 
 
+def spelled_dtype(name: object) -> DType | None:
+    """The dtype of a type, or of a string such as "f4"."""
+    try:
+        kind = named_type(np.dtype(name) if isinstance(name, str) else name)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    return None if kind is None else kind.dtype
+
+
 @cache
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     """The type that two values share when they meet (NEP 50)."""

@@ -1,5 +1,7 @@
 """Turns whatever a caller holds into an ndarray of a supported dtype, with no copy where it has memory."""
 
+from array import array as PackedArray
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from gompute_py.core.dtypes import SUPPORTED_NAMES, Array, DType, ScalarType, element_type, short_name
 from gompute_py.core.numbers import checked_number
 
+_FLAT = (str, bytes, bytearray, memoryview, range, PackedArray)
 _HOST_DEVICES = (1, 3, 11)  # DLPack's CPU, and the pinned host memory of CUDA and of ROCm
 
 
@@ -14,7 +17,11 @@ def refuse_mask(value: object, path: str) -> None:
     # Asking the type by name spares every process the import of numpy.ma.
     if type(value) is not np.ndarray and any(cls.__name__ == "MaskedArray" for cls in type(value).__mro__):
         raise TypeError(f"{path} is a masked array, and its mask would be lost. Pass .filled(value) instead")
-    if isinstance(value, list | tuple) and not set(map(type, value)) <= {bool, int, float, complex}:
+    if (
+        isinstance(value, Sequence)
+        and not isinstance(value, _FLAT)
+        and not set(map(type, value)) <= {bool, int, float, complex}
+    ):
         for item in value:
             refuse_mask(item, path)
 
@@ -62,7 +69,7 @@ def cast_safely(given: DType, declared: DType | None, path: str) -> DType:
     assert dtype is not None
     if declared is not None and not np.can_cast(dtype, declared):
         raise TypeError(
-            f"{path} is {short_name(dtype)}, and its annotation, {short_name(declared)}, would narrow it. "
+            f"{path} is {short_name(dtype)}, and taking it as {short_name(declared)} would narrow it. "
             f"Convert it with .astype(np.{declared.name})"
         )
     return dtype if declared is None else declared

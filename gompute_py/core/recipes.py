@@ -44,3 +44,8 @@ class Effects:
 
 
 Recipe: TypeAlias = Fold | UfuncFold | Count | Effects | None
+
+
+def unchanged(x: Any) -> Any:
+    """The function of a spec that was given none."""
+    return x

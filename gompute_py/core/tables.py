@@ -59,7 +59,7 @@ class Index:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if copy is False:
             raise ValueError("an index has no memory to share")
-        return np.arange(len(self)).astype(self.dtype).astype(dtype or self.dtype, copy=False)
+        return np.arange(len(self)).astype(self.dtype, copy=False).astype(dtype or self.dtype, copy=False)
 
     def __repr__(self) -> str:
         return f"gompute_py.index({len(self)}, dtype={self.dtype})"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, named_type, promote, type_of_number
+from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, promote, spelled_dtype, type_of_number
 from gompute_py.core.params import coded_by_value, enum_code, field_names
 from gompute_py.core.program import Fault, Node, Op
 from gompute_py.frontend import tables, ufuncs
@@ -67,13 +67,9 @@ def lift(b: Builder, value: Any) -> Value:
 
 
 def dtype_named(name: Value, user: str) -> np.dtype[Any]:
-    try:
-        kind = named_type(np.dtype(name) if isinstance(name, str) else name)
-    except (TypeError, ValueError, SyntaxError):
-        kind = None
-    if kind is None:
+    if (dtype := spelled_dtype(name)) is None:
         raise Refusal(f"{user} needs a type such as g.f32, and got {describe(name)}.")
-    return kind.dtype
+    return dtype
 
 
 def _bit_count(b: Builder, x: Value) -> Value:

@@ -1,10 +1,11 @@
 """The programs of a reduction: one element to an accumulator, two accumulators to one, and the result."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gompute_py.core.captures import Captures
-from gompute_py.core.dtypes import DType, ScalarType, promote
+from gompute_py.core.dtypes import I64, U64, DType, ScalarType, promote
 from gompute_py.core.program import Op, Program, Reduction
 from gompute_py.core.recipes import Fold, UfuncFold
 from gompute_py.frontend import ufuncs
@@ -13,7 +14,7 @@ from gompute_py.frontend.casts import convert
 from gompute_py.frontend.interpreter import Interpreter
 from gompute_py.frontend.objects import lift
 from gompute_py.frontend.passes import closed, items_of, settled
-from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, describe
+from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, describe, number_type
 
 
 class _Accumulator:
@@ -79,6 +80,10 @@ def reduction(
         accumulator = _Accumulator(
             identity, [as_number(item, "the identity")[1] for item in items_of(identity)]
         )
+        for k, (start, item) in enumerate(zip(items_of(identity), items_of(element), strict=False)):
+            # An f64 cannot hold every such integer. Cast to one, infinity saturates to its extreme.
+            if start in (math.inf, -math.inf) and (kind := number_type(item)) and kind.dtype in (I64, U64):
+                accumulator.types[k] = kind
         accumulator.widen(element, "the mapped element")
 
         def combine(b: Builder, x: Value, y: Value) -> Value:

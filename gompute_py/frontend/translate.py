@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from types import FunctionType
 
 from gompute_py.core.captures import Captures
 from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType
+from gompute_py.core.errors import CompileError
 from gompute_py.core.params import ArrayType, EnumType, ParamType
 from gompute_py.core.program import Op, Program
-from gompute_py.core.recipes import Count, Effects, Fold, UfuncFold
+from gompute_py.core.recipes import Count, Effects, Fold, UfuncFold, unchanged
 from gompute_py.core.slots import Slot
 from gompute_py.core.spec import Spec
 from gompute_py.frontend import tables
@@ -35,7 +37,11 @@ def translate(spec: Spec, signature: Signature, captures: Captures) -> Program:
         message = str(refusal)
     except RecursionError:
         message = "the kernel nests too deeply. Flatten its helpers or its loops."
-    raise located(message, [(spec._function.__code__, spec._function.__code__.co_firstlineno)])
+    # The fault is at no one line, so the message points to a function of the user's, if there is one.
+    for function in (getattr(spec._recipe, "combine", None), spec._function):
+        if isinstance(function, FunctionType) and function is not unchanged:
+            raise located(message, [(function.__code__, function.__code__.co_firstlineno)])
+    raise CompileError(f"{spec.__name__}: {message}")
 
 
 def _element(spec: Spec, signature: Signature, b: Interpreter) -> Value:

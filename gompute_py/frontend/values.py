@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from gompute_py.core.captures import own_method
 from gompute_py.core.dtypes import U64, WEAK_INT, WEAK_TYPES, ScalarType
 from gompute_py.core.program import Node, Op
+from gompute_py.core.tables import Array
 
 Value: TypeAlias = Any
 
@@ -154,6 +155,8 @@ def describe(value: Value) -> str:
         return str(kind)
     if isinstance(value, Struct) and value.cls is tuple:
         return f"a tuple ({', '.join(describe(item) for item in value.items)})"
+    if isinstance(value, Struct) and value.cls is Array:
+        return f"a g.Array of {value.items[-1]}"
     if isinstance(value, Struct):
         return f"a {value.cls.__name__}"
     if value is None:

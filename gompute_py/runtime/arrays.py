@@ -25,7 +25,9 @@ def as_input(value: Any, declared: DType | None, path: str) -> tuple[Any, Scalar
         return np.array(checked_number(ScalarType(declared), value, path)), ScalarType(declared)
     if isinstance(value, Index):
         dtype = cast_safely(value.dtype, declared, path)
-        return Counter.over(value.shape, dtype if can_count(dtype) else value.dtype), ScalarType(dtype)
+        # An f32 index has been rounded, which counting in a wider type would undo.
+        counts = can_count(dtype) and value.dtype.kind != "f"
+        return Counter.over(value.shape, dtype if counts else value.dtype), ScalarType(dtype)
     array = as_array(value, declared, path)
     return array, ScalarType(cast_safely(array.dtype, declared, path))
 

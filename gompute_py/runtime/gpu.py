@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,13 +46,12 @@ class GpuDevice(Device):
     def __init__(self, vendor: Vendor) -> None:
         self.arch, self.description = vendor.arch, vendor.description
         self._resources = Resources(vendor)
-        self._lock = threading.RLock()  # the buffers serve one run at a time
         self._release = weakref.finalize(self, self._resources.release)
         self._release.atexit = False  # the driver may have shut down by then
 
     @contextmanager
     def in_use(self) -> Iterator[Resources]:
-        with self._lock, self._resources.vendor.current():
+        with self._resources.lock, self._resources.vendor.current():
             if not self._release.alive:
                 raise ValueError("the kernel was closed by another thread")
             yield self._resources
@@ -70,7 +68,7 @@ class GpuDevice(Device):
             return _GpuKernel(self, artifact, functions)
 
     def close(self) -> None:
-        with self._lock:
+        with self._resources.lock:
             self._release()
 
 

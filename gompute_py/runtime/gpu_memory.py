@@ -1,9 +1,11 @@
 """What a handle holds on a GPU, and the calls that a vendor provides."""
 
+import threading
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -36,7 +38,10 @@ class Vendor(Protocol):
     def synchronize(self) -> None: ...
 
 
-@dataclass
+_OPEN: "WeakSet[Resources]" = WeakSet()
+
+
+@dataclass(eq=False)
 class Resources:
     """What a handle holds on the device, apart from the handle so that it can outlive it."""
 
@@ -44,16 +49,33 @@ class Resources:
     modules: list[Any] = field(default_factory=list)
     buffers: dict[Hashable, tuple[int, int]] = field(default_factory=dict)  # address and size
 
+    def __post_init__(self) -> None:
+        self.lock = threading.RLock()  # the buffers serve one run at a time
+        _OPEN.add(self)
+
     def reserve(self, sizes: dict[Hashable, int]) -> dict[Hashable, int]:
-        """A buffer of at least each size. They are kept from run to run, and only ever grow."""
-        had_spare = bool(self.buffers)
+        """A buffer of at least each size. They are kept from run to run, until memory runs short."""
+        try:
+            return self._reserve(sizes)
+        except DeviceMemoryError:
+            for resources in list(_OPEN):
+                resources._free_if_idle()
+        return self._reserve(sizes)
+
+    def _reserve(self, sizes: dict[Hashable, int]) -> dict[Hashable, int]:
         try:
             return {key: self._buffer(key, size) for key, size in sizes.items()}
         except DeviceMemoryError:
             self.free_buffers()
-            if not had_spare:
-                raise
-        return self.reserve(sizes)
+            raise
+
+    def _free_if_idle(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                with suppress(DriverError), self.vendor.current():
+                    self.free_buffers()
+            finally:
+                self.lock.release()
 
     def _buffer(self, key: Hashable, size: int) -> int:
         if key in self.buffers and self.buffers[key][1] < size:
@@ -80,7 +102,7 @@ class Resources:
 
     def release(self) -> None:
         # After a fault or a fork the driver refuses every call, and has nothing left to free.
-        with suppress(DriverError), self.vendor.current():
+        with self.lock, suppress(DriverError), self.vendor.current():
             self.free_buffers()
             while self.modules:
                 self.vendor.unload_module(self.modules.pop())

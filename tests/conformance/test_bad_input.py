@@ -1,5 +1,7 @@
 """Bad input gets a clear error before anything is written."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,7 @@ CASES = {
     "ragged list": ({"inputs": (X, [[1], [1, 2]])}, ValueError, "y is not a regular array"),
     "mask": ({"inputs": (np.ma.array(X), X)}, TypeError, r"x is a masked array.*\.filled"),
     "mask in a list": ({"inputs": (X, [np.ma.array(X)])}, TypeError, "y is a masked array"),
+    "mask in a deque": ({"inputs": (X, deque([np.ma.array(X)]))}, TypeError, "y is a masked array"),
     "shapes": ({"inputs": (X, X[:5])}, ValueError, r"x is \(8,\), y is \(5,\)"),
     "out too small": ({"inputs": (X[None].repeat(2, 0), X)}, ValueError, r"out has shape \(8,\).*\(2, 8\)"),
     "too few inputs": ({"inputs": (X,)}, TypeError, r"takes 2 inputs \(x, y\), and got 1"),

@@ -79,3 +79,9 @@ def test_stages_that_do_not_fit_are_refused():
     ]:
         with pytest.raises(error, match=message):
             make()
+
+
+def test_the_first_stages_dtypes_carry_over():
+    square = g.map(lambda x: x * x, dtypes=[g.i16])
+    assert all("(i16) ->" in spec.inspect() for spec in (g.fuse(square, square), g.sum(square)))
+    assert "(u8) ->" in g.fuse(square, square, dtypes=[g.u8]).inspect()

@@ -234,3 +234,24 @@ def test_every_kind_of_spec_builds_ahead_and_can_be_checked():
     assert gather_some.reference(src, idx).tolist() == [3, 8, 3, 0]
     g.check(g.bincount(lambda i: i % 3, bins=3, dtypes=[g.i64]), g.index(100))
     g.check(interpolate, src / 3, table=src)
+
+
+def test_a_scatters_source_must_broadcast_to_its_indices():
+    out = np.zeros(3)
+    for src, idx in [(np.arange(3.0), [0]), (np.arange(3.0)[:, None], [0, 1, 2])]:
+        with pytest.raises(ValueError, match="src must broadcast to idx"):
+            scatter(src, idx, out=out)
+    assert not out.any()
+    assert scatter([[1.0, 2.0]], [0, 1], out=out).tolist() == [1, 2, 0]
+
+
+def test_empty_sequences_count_as_integers():
+    assert g.bincount(bins=2)([]).tolist() == [0, 0]
+    assert scatter(1, range(0), out=np.zeros(1)).tolist() == [0]
+
+
+def test_an_f32_index_is_rounded_before_it_is_widened():
+    def widened(x: g.f64):
+        return x
+
+    assert g.max(widened)(g.index(2**24 + 2, g.f32)) == 2**24

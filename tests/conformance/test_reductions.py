@@ -227,3 +227,17 @@ def test_the_reference_has_the_kernels_bits_and_check_takes_a_reduction():
 def test_a_bad_reduction_is_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_an_infinite_identity_does_not_round_64_bit_integers(backend):
+    spec = g.reduce(lambda a, b: a if a[0] > b[0] else b, (-math.inf, -1), of=lambda x, i: (x, i))
+    x = np.array([2**60, 2**60 + 1, 2**60 - 1])
+    assert run(backend, spec, x, g.index(3)) == spec.reference(x, g.index(3)) == (2**60 + 1, 1)
+    assert run(backend, spec, x[:0], g.index(0)) == (-(2**63), -1)
+
+
+def test_a_fault_with_no_line_points_to_the_users_function_or_to_none():
+    with pytest.raises(g.CompileError, match=r"^min: np.minimum is not defined for c128"):
+        g.min()([1j])
+    with pytest.raises(g.CompileError, match=r"^test_reductions.py:\d+, in <lambda>"):
+        g.reduce(lambda a: a, 0)([1])
