@@ -120,7 +120,7 @@ def seconds_to_interrupt() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--rounds", type=int, default=61)
     rounds = parser.parse_args().rounds
 
     print(f"Median (best) of {rounds} interleaved rounds, in microseconds.\n")

@@ -7,11 +7,11 @@ from llvmlite import ir
 
 from gompute_py.codegen.cpu_entry import entry_function
 from gompute_py.codegen.divergence import Divergence
-from gompute_py.codegen.emit import INT32, VOID, Code, Word
+from gompute_py.codegen.emit import Code, Word
 from gompute_py.codegen.fold_tree import Folder, Parts, emit_finish
 from gompute_py.codegen.operations import block_type, call_body
 from gompute_py.codegen.scalar_body import scalar_body
-from gompute_py.codegen.staging import Staging, as_stored, first_lanes, load_lanes
+from gompute_py.codegen.staging import Staging, as_stored, first_lanes, load_lanes, prefetch
 from gompute_py.codegen.vector_body import vector_body
 from gompute_py.core import tree
 from gompute_py.core.layout import LINE, cpu_fold_depth
@@ -19,7 +19,7 @@ from gompute_py.core.program import Entry, Program
 
 _BUFFER_BYTES = 65536
 _MAX_UNROLLED_OPERATIONS = 12
-_PREFETCH_BYTES = 8192
+_PREFETCH_BYTES = 8192  # far enough to keep memory busy while the loops around a row turn over
 
 
 class _LaneFolder(Folder):
@@ -52,19 +52,12 @@ def add_cpu_fold(module: ir.Module, program: Program, entries: Sequence[Entry], 
     emit_finish(code, bodies, finish.interface, arrays, end, error)
 
 
-def _prefetch(address: Word, size: int) -> None:
-    """Keeps memory busy while the loops around a row turn over. A prefetch never faults."""
-    for offset in range(0, size, LINE):
-        hints = INT32(0), INT32(3), INT32(1)  # for a read, into every cache level, of data
-        address.code.call("llvm.prefetch.p0", address + (_PREFETCH_BYTES + offset), *hints, result=VOID)
-
-
 def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> None:
     """Reduces each span of [begin, end) to 32 lanes, which go to the outputs from 32 times its number on."""
     interface, depth = entry.interface, cpu_fold_depth(entry.interface)
     inputs = range(len(interface.inputs))
     bytes_each = sum(dtype.itemsize for dtype in interface.inputs)
-    staged_depth = min(depth, 2 if bytes_each * tree.span(2) <= _BUFFER_BYTES else 1)
+    staged_depth = max(d for d in range(1, depth + 1) if d == 1 or bytes_each * tree.span(d) <= _BUFFER_BYTES)
     capacity = tree.span(staged_depth)
 
     code = entry_function(module, entry.symbol)
@@ -95,7 +88,8 @@ def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code) -> Non
         def streamed_row(at: Word) -> Parts:
             code.barrier()  # LLVM would shuffle the loads, which throws the processor's prefetcher off
             for address, dtype in zip(addresses, interface.inputs, strict=True):
-                _prefetch(address + (at - start) * dtype.itemsize, tree.LANES * dtype.itemsize)
+                for line in range(0, tree.LANES * dtype.itemsize, LINE):
+                    prefetch(address + (at - start) * dtype.itemsize + (_PREFETCH_BYTES + line))
             return row(at)
 
         def eight_rows(at: Word) -> Parts:

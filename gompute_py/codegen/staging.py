@@ -26,6 +26,7 @@ from gompute_py.core.program import Interface
 
 _GLUE = ("internal", "noinline", "optsize")  # unrolling these would only add compile time
 _STRIDED_STEP = 8
+_STRIDED_LOOKAHEAD = 64  # elements. The processor's own prefetcher loses a wide stride at each page.
 
 
 class Staging:
@@ -100,6 +101,12 @@ def first_lanes(count: Word, lanes: int) -> IRValue:
     return b.icmp_signed("<", numbers, splat(b, count.min(lanes).cast("trunc", INT32).value, lanes))
 
 
+def prefetch(address: Word) -> None:
+    """It never faults, so it may look past an array's end."""
+    hints = INT32(0), INT32(3), INT32(1)  # for a read, into every cache level, of data
+    address.code.call("llvm.prefetch.p0", address, *hints, result=VOID)
+
+
 def _locator(module: ir.Module, operands: int) -> Code:
     """`(array, layout, operand, index)`: the address of an operand's element."""
     code = Code(module, "locate", PTR, [PTR, PTR, INT64, INT64], *_GLUE)
@@ -147,6 +154,8 @@ def _mover(module: ir.Module, locate: Code, dtype: DType, inward: bool) -> Code:
         with code.counted_loop(0, whole, _STRIDED_STEP) as i:
             for offset in range(_STRIDED_STEP):
                 copy(i + offset)
+                if inward:
+                    prefetch(there + (i + (offset + _STRIDED_LOOKAHEAD)) * stride)
         with code.counted_loop(whole, run) as i:
             copy(i)
     code.give()
