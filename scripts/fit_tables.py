@@ -85,7 +85,8 @@ def fit(
     for count in range(1, MAX_TERMS):
         found = _solve(form, [[*moments[i : i + count], projections[i]] for i in range(count)])
         errors = (
-            w * abs(mpmath.polyval(found[::-1], x) - y) for x, y, w in zip(xs, ys, weights, strict=True)
+            w * abs(mpmath.fsum(c * x**k for k, c in enumerate(found)) - y)
+            for x, y, w in zip(xs, ys, weights, strict=True)
         )
         if all(error < tolerance * mpf(2) ** -form.precision for error in errors):
             return found
