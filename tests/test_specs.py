@@ -187,3 +187,9 @@ def test_a_real_power_that_python_makes_complex_has_no_reference():
     g.check(spec, [4.0, -4.0])
     with pytest.raises(ValueError, match="real result is NaN"):
         spec.reference([4.0, -4.0])
+
+
+def test_check_leaves_a_maps_out_alone():
+    out = np.zeros((2, len(X)), g.f32)
+    g.check(g.map(lambda x: x + 1), X, out=out)
+    assert not out.any()

@@ -30,6 +30,7 @@ def check(spec: KernelSpec, /, *inputs: Any, **params: Any) -> None:
         own = spec._declaration.params
         rtol, atol = (None if name in own else params.pop(name, None) for name in ("rtol", "atol"))
         given = params.pop("out", None)
+        given = None if spec._inlines else given  # a map's result does not depend on it
 
         def results(kernel: Callable[..., Any]) -> tuple[Array, ...]:
             """What `out` holds may be part of the result, so each run gets a copy."""
