@@ -5,15 +5,14 @@ import sys
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
-from gompute_py.core.errors import BackendUnavailableError, DeviceMemoryError, DriverError
+from gompute_py.core.errors import BackendUnavailableError, DriverError, driver_error
 from gompute_py.core.targets import Backend
 
-OUT_OF_MEMORY, STUB_LIBRARY, NO_DEVICE, NOT_FOUND = 2, 34, 100, 500
+STUB_LIBRARY, NO_DEVICE, NOT_FOUND = 34, 100, 500
 
 _UPDATE = "Update the NVIDIA driver"
 _RESTART = "The context is now unusable: restart the process"
 _ADVICE = {
-    OUT_OF_MEMORY: "Free some device memory, or pass smaller arrays",
     3: "CUDA does not survive fork: start child processes with 'spawn'",
     35: _UPDATE,
     46: "The GPU is busy or in exclusive mode: free it, or choose another device",
@@ -79,7 +78,4 @@ class Library:
         self.status("cuGetErrorName", code, text)
         name = (text.value or b"an unknown error").decode()
         advice = _ADVICE.get(code, "Check the driver with nvidia-smi")
-        message = f"{function} failed with {name} ({code}){detail}. {advice}"
-        return (DeviceMemoryError if code == OUT_OF_MEMORY else DriverError)(
-            message, Backend.CUDA, code, name
-        )
+        return driver_error(Backend.CUDA, function, code, name, detail, advice)

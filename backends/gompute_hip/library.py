@@ -3,15 +3,14 @@
 import re
 from typing import Any
 
-from gompute_py.core.errors import BackendUnavailableError, DeviceMemoryError, DriverError
+from gompute_py.core.errors import BackendUnavailableError, DriverError, driver_error
 from gompute_py.core.targets import Backend
 
-OUT_OF_MEMORY, NO_DEVICE, INVALID_DEVICE, NOT_FOUND = 2, 100, 101, 500
+NO_DEVICE, INVALID_DEVICE, NOT_FOUND = 100, 101, 500
 
 _WRONG_IMAGE = "The runtime rejects the code object: update ROCm"
 _RESTART = "The device is now unusable: restart the process"
 _ADVICE = {
-    OUT_OF_MEMORY: "Free some device memory, or pass smaller arrays",
     3: "HIP does not survive fork: start child processes with 'spawn'",
     35: "The amdgpu driver is older than the ROCm runtime: update it",
     200: _WRONG_IMAGE,
@@ -58,5 +57,4 @@ class Library:
 
 def _error(function: str, code: int, name: str, detail: str = "") -> DriverError:
     advice = _ADVICE.get(code, "Check the ROCm install with rocminfo")
-    message = f"{function} failed with {name} ({code}){detail}. {advice}"
-    return (DeviceMemoryError if code == OUT_OF_MEMORY else DriverError)(message, Backend.HIP, code, name)
+    return driver_error(Backend.HIP, function, code, name, detail, advice)

@@ -13,6 +13,7 @@ from gompute_py.api.specs import KernelSpec
 from gompute_py.core import settings
 from gompute_py.core.dtypes import Array
 from gompute_py.core.errors import BackendUnavailableError
+from gompute_py.core.recipes import as_tuple
 from gompute_py.core.targets import Backend
 
 # By the size of a part. Plain Python's `math` computes in f64, so narrow floats drift from it.
@@ -35,7 +36,7 @@ def check(spec: KernelSpec, /, *inputs: Any, **params: Any) -> None:
         def results(kernel: Callable[..., Any]) -> tuple[Array, ...]:
             """What `out` holds may be part of the result, so each run gets a copy."""
             out = {} if given is None else {"out": copy.deepcopy(given)}
-            return tuple(map(np.asarray, _as_tuple(kernel(*inputs, **params, **out))))
+            return tuple(map(np.asarray, as_tuple(kernel(*inputs, **params, **out))))
 
         on_cpu = results(kernel)
     reference = Reference(spec._definition, inputs, params) if spec._inlines else None
@@ -59,17 +60,13 @@ def check(spec: KernelSpec, /, *inputs: Any, **params: Any) -> None:
         compare(_close(on_cpu[k], expected, rtol, atol), k, "in plain Python", expected)
 
 
-def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
-
-
 def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str) -> list[Array]:
     """Plain Python's results, as objects so that no cast hides a difference."""
     expected = [output.astype(object) for output in on_cpu]
     unchecked = 0
     for index in np.ndindex(reference.shape):
         try:
-            pairs = zip(_as_tuple(reference.result_at(index)), on_cpu, strict=True)
+            pairs = zip(as_tuple(reference.result_at(index)), on_cpu, strict=True)
             results = [cast(x, output.dtype) if isinstance(x, complex) else x for x, output in pairs]
         except (ArithmeticError, ValueError) as error:
             unchecked += 1

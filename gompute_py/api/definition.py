@@ -13,6 +13,7 @@ from gompute_py.core.errors import CompileError
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.params import is_concrete
 from gompute_py.core.program import Program
+from gompute_py.core.recipes import as_tuple
 from gompute_py.core.slots import pack
 from gompute_py.core.spec import Spec
 from gompute_py.core.targets import Target
@@ -39,9 +40,7 @@ class Definition(ABC):
         self.spec = spec
         self.name, self.declaration, self.block_size = spec.__name__, spec._declaration, block_size
         check_size(self.name, [kind for kind in self.declaration.params.values() if is_concrete(kind)])
-        self.dtypes = [
-            self.generic_dtypes(entry if isinstance(entry, tuple) else (entry,)) for entry in dtypes or ()
-        ]
+        self.dtypes = [self.generic_dtypes(as_tuple(entry)) for entry in dtypes or ()]
         self._programs: dict[Signature, Program] = {}
         self._artifacts: dict[tuple[Signature, Target], Artifact] = {}
 

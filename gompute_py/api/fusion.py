@@ -7,11 +7,7 @@ from gompute_py.api.maps import MapDefinition
 from gompute_py.api.specs import KernelSpec, Options, callers_scope, inheriting
 from gompute_py.core.declaration import Declaration
 from gompute_py.core.params import ParamType
-from gompute_py.core.recipes import Effects
-
-
-def _spread(result: Any) -> Any:
-    return result if isinstance(result, tuple) else (result,)
+from gompute_py.core.recipes import Effects, as_tuple
 
 
 def fuse(
@@ -77,7 +73,7 @@ def _chained(maps: list[KernelSpec], declaration: Declaration) -> Any:
     inputs = ", ".join(declaration.inputs)
     header = filter(None, [inputs, declaration.params and f"*, {', '.join(declaration.params)}"])
     lines = [f"def fused({', '.join(map(str, header))}):"]
-    namespace: dict[str, Any] = {"__spread": _spread}
+    namespace: dict[str, Any] = {"__spread": as_tuple}
     for k, spec in enumerate(maps):
         namespace[f"__stage{k}"] = spec
         arguments = [

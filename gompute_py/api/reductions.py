@@ -13,13 +13,9 @@ from gompute_py.api.specs import KernelSpec, Options, callers_scope, over_elemen
 from gompute_py.core import tree
 from gompute_py.core.dtypes import DType, type_of_number
 from gompute_py.core.program import Interface
-from gompute_py.core.recipes import Fold, UfuncFold
+from gompute_py.core.recipes import Fold, UfuncFold, as_tuple
 from gompute_py.runtime.arrays import broadcast_shape, checked_outputs, make_job
 from gompute_py.runtime.job import Job
-
-
-def _items(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
 
 
 class ReductionDefinition(Definition):
@@ -57,14 +53,14 @@ class ReductionDefinition(Definition):
 
         def held(value: Any, dtypes: Sequence[DType] = first.outputs) -> Any:
             return self._shaped(
-                [cast(x, dtype) for x, dtype in zip(_items(value), dtypes, strict=True)], first
+                [cast(x, dtype) for x, dtype in zip(as_tuple(value), dtypes, strict=True)], first
             )
 
         def combine(a: Any, b: Any) -> Any:
             if isinstance(recipe, Fold):
                 return held(recipe.combine(a, b))
             assert isinstance(recipe, UfuncFold)
-            return held(tuple(map(recipe.ufunc, _items(a), _items(b))))
+            return held(tuple(map(recipe.ufunc, as_tuple(a), as_tuple(b))))
 
         with np.errstate(all="ignore"):
             if not (values := [held(result) for result in reference.results()]):
@@ -77,7 +73,7 @@ class ReductionDefinition(Definition):
     def _identity(self, count: int) -> tuple[Any, ...] | None:
         recipe = self.spec._recipe
         if isinstance(recipe, Fold):
-            return _items(recipe.identity)
+            return as_tuple(recipe.identity)
         assert isinstance(recipe, UfuncFold)
         return None if recipe.ufunc.identity is None else (recipe.ufunc.identity,) * count
 
@@ -108,10 +104,9 @@ def reduce(
 
     `combine` takes two accumulators, and must be associative and commutative. An accumulator is a
     number or a tuple of them, like `identity`, in the type that all promote to.
-    Without `combine`, this decorates it. With it and
-    without `of`, the spec may itself decorate that function.
+    Without `combine`, this decorates it. Without `of`, the spec may itself decorate that function.
     """
-    if not _items(identity) or not builtins.all(type_of_number(item) for item in _items(identity)):
+    if not as_tuple(identity) or not builtins.all(type_of_number(item) for item in as_tuple(identity)):
         raise TypeError(f"identity must be a number or a tuple of numbers, not {identity!r}")
     scope = callers_scope()
 

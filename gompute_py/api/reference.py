@@ -14,6 +14,7 @@ from gompute_py.core.errors import CompileError
 from gompute_py.core.host_arrays import as_array
 from gompute_py.core.numbers import checked_number
 from gompute_py.core.params import ArrayType, EnumType, ParamType, crossed, field_names
+from gompute_py.core.recipes import as_tuple
 from gompute_py.runtime.arrays import broadcast_shape, checked_outputs
 from gompute_py.runtime.job import values_of
 
@@ -133,7 +134,7 @@ def delivered(result: Any, out: Any, name: str) -> Any:
     """`result`, or `out` once it holds that."""
     if out is None:
         return result
-    arrays = [np.asarray(item) for item in (result if isinstance(result, tuple) else (result,))]
+    arrays = [np.asarray(item) for item in as_tuple(result)]
     outputs = checked_outputs(out, [array.dtype for array in arrays], name)
     broadcast_shape({"the result": arrays[0]}, outputs, name)
     for output, array in zip(outputs, arrays, strict=True):

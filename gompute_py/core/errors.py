@@ -36,5 +36,16 @@ class DeviceMemoryError(DriverError, MemoryError):
     """The device is out of memory."""
 
 
+_OUT_OF_MEMORY = 2  # CUDA and HIP share the number
+
+
+def driver_error(backend: str, function: str, code: int, name: str, detail: str, advice: str) -> DriverError:
+    """The error for a failed call of a GPU's driver."""
+    full = code == _OUT_OF_MEMORY
+    advice = "Free some device memory, or pass smaller arrays" if full else advice
+    message = f"{function} failed with {name} ({code}){detail}. {advice}"
+    return (DeviceMemoryError if full else DriverError)(message, backend, code, name)
+
+
 class BrokenBuildWarning(RuntimeWarning):
     """A GPU is there but could not start, so `AutoKernel` went on to another backend."""

@@ -49,3 +49,8 @@ Recipe: TypeAlias = Fold | UfuncFold | Count | Effects | None
 def unchanged(x: Any) -> Any:
     """The function of a spec that was given none."""
     return x
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """One result or several, as several. Kernels call this too."""
+    return value if isinstance(value, tuple) else (value,)

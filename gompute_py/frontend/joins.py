@@ -22,6 +22,7 @@ from gompute_py.frontend.values import (
     Value,
     describe,
     is_literal,
+    needs_u64,
     number_type,
 )
 
@@ -48,11 +49,6 @@ def _type_of(shape: Shape) -> ScalarType | None:
     return shape if isinstance(shape, ScalarType) else number_type(shape)
 
 
-def _needs_u64(shape: Shape) -> bool:
-    """Whether it is a literal that only a u64 holds, as a hash's first value often is."""
-    return type(shape) is int and 2**63 <= shape < 2**64
-
-
 def same(a: Shape, b: Shape) -> bool:
     if a is b:
         return True
@@ -70,7 +66,7 @@ def join(a: Shape, b: Shape) -> Shape:
         if isinstance(side, Unusable):
             return Unusable(side.reason)
     if (x := _type_of(a)) and (y := _type_of(b)):
-        return ScalarType(U64) if x == y == WEAK_INT and (_needs_u64(a) or _needs_u64(b)) else promote(x, y)
+        return ScalarType(U64) if x == y == WEAK_INT and (needs_u64(a) or needs_u64(b)) else promote(x, y)
     if isinstance(a, Struct) and isinstance(b, Struct) and a.cls is b.cls and len(a.items) == len(b.items):
         items = tuple(map(join, a.items, b.items))
         return next((item for item in items if isinstance(item, Unusable)), Struct(a.cls, items))
@@ -81,7 +77,7 @@ def varying(value: Value) -> Shape:
     """The shape in which every number may differ."""
     if isinstance(value, Struct):
         return Struct(value.cls, tuple(map(varying, value.items)))
-    return ScalarType(U64) if _needs_u64(value) else _type_of(value) or value
+    return ScalarType(U64) if needs_u64(value) else _type_of(value) or value
 
 
 def receive(block: Block, shape: Shape) -> Value:

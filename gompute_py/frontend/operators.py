@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gompute_py.core.captures import own_method
-from gompute_py.core.dtypes import BOOL, I64, U64, WEAK_BOOL, WEAK_INT, fits
+from gompute_py.core.dtypes import BOOL, U64, WEAK_BOOL, WEAK_INT, fits
 from gompute_py.core.program import Node, Op
 from gompute_py.frontend import ufuncs
 from gompute_py.frontend.builder import Builder
@@ -27,6 +27,7 @@ from gompute_py.frontend.values import (
     is_static,
     is_tuple,
     is_unsigned,
+    needs_u64,
     number_type,
     weak,
     weakened,
@@ -110,9 +111,7 @@ def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value
             as_type(b, x, WEAK_INT) if t == WEAK_BOOL else x for x, t in zip(values, types, strict=True)
         )
     if function in _MODULAR and all(t.kind in "bi" for t in types):
-        values = tuple(
-            x - 2**64 if type(x) is int and fits(x, U64) and not fits(x, I64) else x for x in values
-        )
+        values = tuple(x - 2**64 if needs_u64(x) else x for x in values)
     return _weak_result(ufuncs.apply(b, ufunc, *values, name=name))
 
 
@@ -121,7 +120,7 @@ def _unsigned(b: Builder, function: Callable[..., Any], values: tuple[Value, ...
     # Python's way to say "a u64", as in a hash function.
     if function is operator.mod and type(values[1]) is int and values[1] == 2**64:
         function, values = operator.and_, (values[0], 2**64 - 1)
-    if function is operator.and_ and any(type(x) is int and 2**63 <= x < 2**64 for x in values):
+    if function is operator.and_ and any(map(needs_u64, values)):
         return ufuncs.apply(b, np.bitwise_and, *(convert(b, x, U64) for x in values))
 
     natural = [is_unsigned(x) or (type(x) is int and fits(x, U64)) for x in values]

@@ -112,6 +112,11 @@ def is_literal(value: Value) -> bool:
     return type(value) in WEAK_TYPES
 
 
+def needs_u64(value: Value) -> bool:
+    """Whether it is a literal that only a u64 holds, as a hash's first value often is."""
+    return type(value) is int and 2**63 <= value < 2**64
+
+
 def number_type(value: Value) -> ScalarType | None:
     return value.type if isinstance(value, Scalar | Argument) else WEAK_TYPES.get(type(value))
 

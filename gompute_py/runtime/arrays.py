@@ -10,6 +10,7 @@ from gompute_py.core.dtypes import Array, DType, ScalarType, type_of_number
 from gompute_py.core.host_arrays import as_array, cast_safely, shared_view
 from gompute_py.core.layout import can_count
 from gompute_py.core.numbers import checked_number
+from gompute_py.core.recipes import as_tuple
 from gompute_py.core.slots import Leaf
 from gompute_py.core.tables import Index, Role, Table
 from gompute_py.runtime.job import Counter, Job, Operand, address_of, broadcast_to
@@ -44,7 +45,7 @@ def writable_view(value: Any, path: str) -> Array:
 
 
 def checked_outputs(out: Any, dtypes: Sequence[DType], kernel: str, name: str = "out") -> list[Array]:
-    given = out if isinstance(out, tuple) else (out,)
+    given = as_tuple(out)
     if len(given) != len(dtypes):
         wanted = "one array" if len(dtypes) == 1 else f"a tuple of {len(dtypes)} arrays"
         raise (ValueError if isinstance(out, tuple) else TypeError)(f"{kernel}: {name} must be {wanted}")
