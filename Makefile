@@ -45,6 +45,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.compile_time
 	$(BIN)/python -m benchmarks.layouts
+	$(BIN)/python -m benchmarks.axes
+	$(BIN)/python -m benchmarks.axes --scaling
 
 bench-math: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.math_functions

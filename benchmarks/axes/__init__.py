@@ -1,0 +1,1 @@
+"""Reductions, scans, row kernels and stencils, beside their peers: `python -m benchmarks.axes`."""
