@@ -51,13 +51,16 @@ from gompute_py.mathlib.random.generator import Random
 from gompute_py.ops.bincount import bincount
 from gompute_py.ops.fuse import fuse
 from gompute_py.ops.gather import gather
+from gompute_py.ops.histogram import histogram
 from gompute_py.ops.index import index
 from gompute_py.ops.map import map
 from gompute_py.ops.raw import Launcher as _Launcher
 from gompute_py.ops.raw import RawSpec as _RawSpec
 from gompute_py.ops.raw import raw
-from gompute_py.ops.reduce import all, any, max, min, reduce, sum
+from gompute_py.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, reduce, std, sum, var
+from gompute_py.ops.scan import cumsum, scan
 from gompute_py.ops.scatter import scatter
+from gompute_py.ops.stencil import stencil
 
 # An annotation casts, as in `-> g.f32` with `return 0`. No type can tell a checker so, hence Any.
 bool_: _Any = _np.bool_
@@ -119,6 +122,9 @@ __all__ = [
     "u32",
     "u64",
 ]
+
+# Axes and stencils.
+__all__ += ["argmax", "argmin", "cumsum", "histogram", "mean", "prod", "scan", "std", "stencil", "var"]
 
 # Data that stays on a device.
 __all__ += [

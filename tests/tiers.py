@@ -62,6 +62,12 @@ def special(request):
     return _import_framework(request, "scipy.special")
 
 
+@pytest.fixture(scope="session")
+def ndimage(request):
+    """Return `scipy.ndimage`, on the same terms as `special`."""
+    return _import_framework(request, "scipy.ndimage")
+
+
 def _import_framework(request, name):
     """A machine with a real GPU may have no network to install one from, so there the test is skipped."""
     return pytest.importorskip(name) if request.config.getoption("--gpu") else importlib.import_module(name)

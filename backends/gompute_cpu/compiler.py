@@ -9,8 +9,10 @@ from gompute_py.codegen.cpu.fold import add_cpu_fold
 from gompute_py.codegen.cpu.host import native_machine, native_register_bits
 from gompute_py.codegen.cpu.raw.entry import add_cpu_raw
 from gompute_py.codegen.cpu.raw.vectorised import Vectorised
+from gompute_py.codegen.cpu.rows.entry import add_cpu_rows
 from gompute_py.codegen.machine import Machine
 from gompute_py.core.tree import LANES
+from gompute_py.ir.layout import NARROW_LANES, wide_lanes
 from gompute_py.ir.program import Program
 
 _REGISTER_BITS = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
@@ -30,6 +32,8 @@ def vector_shape(program: Program, arch: str) -> tuple[int, int]:
     register_bits = _machine(arch)[1]
     if program.interface.raw:
         return Vectorised(program, register_bits).lanes, register_bits
+    if program.interface.rows:
+        return wide_lanes(program.interface) or NARROW_LANES, register_bits
     lanes = LANES if program.reduction else choose_lanes(program, Divergence(program), register_bits)
     return lanes, register_bits
 
@@ -39,6 +43,8 @@ def build(program: Program, arch: str) -> Artifact:
     module = machine.new_module()
     if program.interface.raw:
         add_cpu_raw(module, program, program.entries[0], register_bits)
+    elif program.interface.rows:
+        add_cpu_rows(module, program, program.entries[0], register_bits)
     elif program.reduction is None:
         add_cpu_entry(module, program, program.entries[0], register_bits)
     else:

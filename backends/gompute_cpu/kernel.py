@@ -11,14 +11,16 @@ from gompute_cpu import resources
 from gompute_cpu.native import thread_pool
 from gompute_cpu.pool import CHUNK_MULTIPLE
 from gompute_cpu.records import KERNEL, ROUTE, TASK
+from gompute_cpu.rows import choose_way, lanes_of, sharing
 from gompute_cpu.walks import Route, Source, Walk
 from gompute_py.artifacts.artifact import Artifact, entries_of
 from gompute_py.core import tree
 from gompute_py.core.dtypes import I64, Array
-from gompute_py.device.backend import FINISH, FIRST_ROUND, Device, Launch, LoadedKernel
-from gompute_py.device.parameters import Role, pack
+from gompute_py.core.rows import Way
+from gompute_py.device.backend import FINISH, FIRST_ROUND, Device, Launch, LoadedKernel, RowWork
+from gompute_py.device.parameters import Role
 from gompute_py.device.views import View
-from gompute_py.ir.layout import LINE, SCRATCH_SUFFIX, cpu_fold_depth
+from gompute_py.ir.layout import LINE, ROW_SHARES, SCRATCH_SUFFIX, cpu_fold_depth
 from gompute_py.ir.program import Interface
 from gompute_py.plan.linking import link
 from gompute_py.plan.trace import ErrorHandler, Field, Trace
@@ -94,6 +96,15 @@ class CpuKernel(LoadedKernel):
     def fold_depth(self, entry: int) -> int:
         return cpu_fold_depth(self.interfaces[entry])
 
+    def rows_to_fill(self, way: Way) -> int:
+        if way is Way.ACROSS and self._threads == 1:
+            return 1
+        return self._threads * max(2, lanes_of(self.interface, way))
+
+    def arrange_rows(self, work: RowWork) -> tuple[Way, Int]:
+        way, each = choose_way(self.interface, work)
+        return way, each * self._threads
+
     def launch(self, trace: Trace, launch: Launch, error_word: Int, on_fault: ErrorHandler) -> None:
         size, roles = launch.end - launch.begin, {leaf.role: leaf.table for leaf in launch.leaves}
         in_order = launch.entry == FINISH or (Role.WRITE in roles and not launch.grid)
@@ -102,23 +113,25 @@ class CpuKernel(LoadedKernel):
         if (counts := roles.get(Role.COUNT)) and threads > 1:
             # Atomic adds would queue for the same few cache lines, so each thread counts in a row of its own.
             threads = minimum(1 + minimum(size, _SPARE_COUNTS_BYTES) // counts.nbytes, threads)
-            rows = View.of_array(trace.new_array((threads - 1, counts.size), I64))
-            trace.when(threads > 1, lambda: trace.add_step(np.ndarray.fill, rows.source, 0))
+            spare = View.of_array(trace.new_array((threads - 1, counts.size), I64))
+            trace.when(threads > 1, lambda: trace.add_step(np.ndarray.fill, spare.source, 0))
             for k in range(self._threads - 1):
-                row = View.dense(rows.address + k * counts.nbytes, counts.shape, I64)
+                row = View.dense(spare.address + k * counts.nbytes, counts.shape, I64)
                 others += self._pack(
                     replace(launch, leaves=[*launch.leaves[:-1], replace(launch.leaves[-1], table=row)])
                 )
 
         layout = self._grid_layout(trace, *launch.grid) if launch.grid else launch.layout
+        if rows := launch.rows:
+            layout = [rows.way.value, rows.workers // self._threads, *rows.pitches, *layout]
         data = trace.pack((8, word) for word in (*launch.addresses, *layout))
         params, stream = trace.pack(block + others), self._streams(launch)
 
-        def add_task(record: Int, layout: Int) -> None:
+        def add_task(record: Int, layout: Int, scale: int = 1) -> None:
             task = TASK.pack(
                 kernel=record,
-                begin=launch.begin,
-                end=launch.end,
+                begin=launch.begin * scale,
+                end=launch.end * scale,
                 threads=threads,
                 data=data,
                 layout=layout,
@@ -131,11 +144,16 @@ class CpuKernel(LoadedKernel):
                 self._pool.run_task, self._pool.address, trace.pack(task), on_error=on_error, keep_gil=True
             )
 
-        words, is_flat = data + 8 * len(launch.addresses), self._is_flat(launch)
+        words = data + 8 * len(launch.addresses)
+        if rows:
+            fields = sharing(self.interface, rows, work_per_element(self.interface), _WORK_PER_GRAIN)
+            return add_task(trace.pack(KERNEL.pack(entry=self.entry_points[0], **fields)), words, ROW_SHARES)
+        is_flat = self._is_flat(launch)
         trace.when(is_flat, lambda: add_task(self._records[launch.entry], words))
         trace.when(is_flat == 0, lambda: self._walk(trace, launch, words, threads, add_task))
         if counts and others:
-            trace.when(threads > 1, lambda: trace.add_step(_add_rows, counts.array(), rows.source))
+            trace.when(threads > 1, lambda: trace.add_step(_add_rows, counts.array(), spare.source))
+        return None
 
     def _streams(self, launch: Launch) -> Int:
         """Return whether the outputs should bypass the cache, because the operands would not stay in it."""
@@ -198,7 +216,7 @@ class CpuKernel(LoadedKernel):
         return [*block, *grid, trace.allocate(each * self._threads), each]
 
     def _pack(self, launch: Launch) -> list[Field]:
-        return pack(self.interfaces[launch.entry].slots, launch.leaves, _NO_ELEMENTS.ctypes.data)
+        return launch.pack(self.interfaces[launch.entry].slots, _NO_ELEMENTS.ctypes.data)
 
 
 def _describe_raw(interface: Interface) -> dict[str, int]:

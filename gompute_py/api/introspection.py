@@ -76,10 +76,8 @@ def _shown(kind: Any) -> Any:
 def _name(kind: ParamType | np.dtype[Any] | tuple[Any, ...]) -> str:
     if kind is None:
         return "Any"
-    if isinstance(kind, ConstantType):
+    if isinstance(kind, ConstantType | ArrayType):
         return str(kind)
-    if isinstance(kind, ArrayType):
-        return f"Array[{short_name(kind.dtype)}]"
     if isinstance(kind, np.dtype | ScalarType):
         return short_name(kind) if isinstance(kind, np.dtype) else str(kind)
     if isinstance(kind, tuple) or kind.cls is tuple:

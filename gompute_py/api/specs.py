@@ -10,6 +10,7 @@ from gompute_py.api import introspection
 from gompute_py.api.plugins import service, try_adapters
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.core.declaration import Declaration, declare
+from gompute_py.core.dtypes import DType
 from gompute_py.core.numbers import whole_number
 from gompute_py.core.recipes import Recipe, unchanged
 from gompute_py.core.spec import Definition, Spec, definition_of
@@ -37,6 +38,18 @@ def callers_scope() -> Mapping[str, Any]:
     return sys._getframe(2).f_locals
 
 
+def unwrap(function: Any) -> tuple[FunctionType, tuple[DType | None, ...]]:
+    """Return the Python function inside an object such as numba's `njit` gives, and the casts of its types."""
+    casts = wrapper_casts(function)
+    while attribute := wrapped_attribute(function):
+        function = getattr(function, attribute)
+    if not isinstance(function, FunctionType):
+        raise TypeError(
+            f"a spec needs a Python function, not {function!r}. Wrap the call in a def or a lambda"
+        )
+    return function, casts
+
+
 class KernelSpec(Spec):
     """A kernel's definition, as `map` and the other constructors give it. Making one compiles nothing."""
 
@@ -49,13 +62,7 @@ class KernelSpec(Spec):
         declaration: Declaration | None = None,
     ) -> None:
         name, block_size, dtypes, scope = options
-        casts = wrapper_casts(function)
-        while attribute := wrapped_attribute(function):
-            function = getattr(function, attribute)
-        if not isinstance(function, FunctionType):
-            raise TypeError(
-                f"a spec needs a Python function, not {function!r}. Wrap the call in a def or a lambda"
-            )
+        function, casts = unwrap(function)
         if name is not None and not (isinstance(name, str) and name):
             raise (ValueError if name == "" else TypeError)(f"name must be a non-empty string, not {name!r}")
         if not 1 <= whole_number(block_size, "block_size") <= MAX_BLOCK_SIZE:

@@ -13,8 +13,7 @@ from gompute_py.artifacts.artifact import Artifact, stored_artifact
 from gompute_py.artifacts.container import Unreadable
 from gompute_py.artifacts.records import from_json, to_json
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import short_name
-from gompute_py.core.params import ArrayType, EnumType, ParamType, StructType
+from gompute_py.core.params import EnumType, ParamType, StructType
 from gompute_py.core.targets import Backend, backend_info
 from gompute_py.fingerprint.freshness import Fingerprint
 from gompute_py.ir.program import Entry
@@ -89,14 +88,12 @@ def label_of(signature: Signature) -> str:
     Two classes with the same fields share a label. The fingerprint tells them apart.
     """
     sides = (", ".join(map(_type_label, side)) for side in (signature.inputs, signature.params))
-    return "; ".join(filter(None, sides))
+    return "; ".join(filter(None, (*sides, signature.form)))
 
 
 def _type_label(kind: ParamType) -> str:
     if isinstance(kind, StructType):
         return f"({', '.join(map(_type_label, kind.items))})"
-    if isinstance(kind, ArrayType):
-        return f"Array[{short_name(kind.dtype)}]"
     return "enum" if isinstance(kind, EnumType) else str(kind)
 
 

@@ -24,7 +24,7 @@ from gompute_py.core.recipes import as_tuple
 from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import Backend, gpu_backends
 from gompute_py.ops import map as maps
-from gompute_py.ops import reduce as reductions
+from gompute_py.ops import reductions
 from gompute_py.ops.bincount import bincount
 
 _COUNT = 4099  # this fills several blocks, and part of another

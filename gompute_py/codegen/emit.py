@@ -15,6 +15,7 @@ Operand: TypeAlias = "Word | int"
 VOID, PTR = ir.VoidType(), ir.PointerType()
 INT1, INT8, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+_AMD_STACK = 5
 
 
 def memory_type(dtype: DType) -> IRType:
@@ -182,6 +183,9 @@ class Code:
     def stack(self, kind: IRType, align: int | None = None) -> Word:
         slot = self._prologue.alloca(kind)
         slot.type, slot.align = PTR, align
+        if self.module.triple.startswith("amdgcn"):  # llvmlite's builder has no option for the address space.
+            describe, slot.type = slot.descr, ir.PointerType(addrspace=_AMD_STACK)
+            slot.descr = lambda buffer: (describe(buffer), buffer.append(f", addrspace({_AMD_STACK})"))
         return Word(self, slot)
 
     def variable(self, first: Operand) -> Variable:
@@ -238,10 +242,7 @@ class Code:
 
     @contextmanager
     def counted_loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Word]:
-        """Emit `for index in range(start, stop, step)`.
-
-        It uses no stack, whose address space varies by GPU.
-        """
+        """Emit `for index in range(start, stop, step)`."""
         before = self.b.block
         with self.loop() as loop:
             index = Word(self, self.b.phi(INT64))
@@ -258,7 +259,7 @@ class Code:
         advance: Callable[[Word, list[IRValue]], list[IRValue]],
         values: list[IRValue],
     ) -> list[IRValue]:
-        """Emit `for index in range(start, stop, step): values = advance(index, values)`, with no stack."""
+        """Emit `for index in range(start, stop, step): values = advance(index, values)`."""
         before = self.b.block
         with self.counted_loop(start, stop, step) as index:
             with self.b.goto_block(index.value.parent):
@@ -280,6 +281,21 @@ class Code:
         for phi, value, other in zip(results, values, otherwise, strict=True):
             phi.add_incoming(value, taken)
             phi.add_incoming(other, skipped)
+        return results
+
+    def choose(
+        self, condition: Word, then: Callable[[], list[IRValue]], otherwise: Callable[[], list[IRValue]]
+    ) -> list[IRValue]:
+        """Emit `then() if condition else otherwise()` as a branch, whose first side is the likely one."""
+        sides = []
+        with self.b.if_else(condition.value, likely=True) as blocks:
+            for block, build in zip(blocks, (then, otherwise), strict=True):
+                with block:
+                    sides.append((build(), self.b.block))
+        results = [self.b.phi(value.type) for value in sides[0][0]]
+        for values, source in sides:
+            for phi, value in zip(results, values, strict=True):
+                phi.add_incoming(value, source)
         return results
 
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from gompute_py.codegen.emit import Code, IRValue, Word, memory_type
-from gompute_py.codegen.operations import call_body, part_types
-from gompute_py.core.dtypes import DType, parts_of
+from gompute_py.codegen.emit import INT64, Code, IRValue, Operand, Word, memory_type
+from gompute_py.codegen.operations import call_body
+from gompute_py.core.dtypes import DType, part_types, parts_of
 from gompute_py.core.tree import RADIX
 from gompute_py.ir.program import Interface
 
 Parts = list[IRValue]
+_LEVELS = 16  # enough for 2**51 items
 
 
 class Folder:
@@ -24,7 +25,7 @@ class Folder:
         """Combine the total with `value`, which came from the elements that start at `at`."""
         return call_body(self._code, self._combine, None, self._error, [*total, *value])
 
-    def fold(self, start: Word, step: int, depth: int, item: Callable[[Word], Parts]) -> Parts:
+    def fold(self, start: Word, step: Operand, depth: int, item: Callable[[Word], Parts]) -> Parts:
         """Fold up to 8**depth items, at `start`, `start + step` and so on. The first is before the stop."""
         if not depth:
             return item(start)
@@ -34,7 +35,43 @@ class Folder:
             value = self.fold(at, step, depth - 1, item)
             return code.either(at.differs(start), lambda: self.combined(total, value, at), value)
 
-        return code.carried_loop(start, (start + RADIX * stride).min(self._stop), stride, add, self.unset)
+        return code.carried_loop(start, (start + stride * RADIX).min(self._stop), stride, add, self.unset)
+
+    def fold_all(self, start: Word, step: Operand, item: Callable[[Word], Parts]) -> Parts:
+        """Fold any number of items, eight at a time.
+
+        The tree's higher levels are a stack of running totals, which carry like the digits of a counter.
+        """
+        code, stride = self._code, self._code.word(step) * RADIX
+        levels = [code.stack(ir.ArrayType(part.type, _LEVELS)) for part in self.unset]
+
+        def places(level: Word) -> list[Word]:
+            pairs = zip(levels, self.unset, strict=True)
+            return [code.word(code.b.gep(at.value, [level.value], source_etype=x.type)) for at, x in pairs]
+
+        def add(at: Word, carried: Parts) -> Parts:
+            number, is_last = code.word(carried[0]), at + stride >= self._stop
+            total = [code.variable(code.word(part)) for part in self.fold(at, step, 1, item)]
+            digits, level, size = code.variable(number), code.variable(0), code.variable(stride)
+            with code.loop() as loop:
+                rest = digits.get()
+                with code.when((rest % RADIX).differs(0)):
+                    before = [
+                        p.load(x.type).value for p, x in zip(places(level.get()), self.unset, strict=True)
+                    ]
+                    merged = self.combined(before, [x.get().value for x in total], start + rest * size.get())
+                    for variable, part in zip(total, merged, strict=True):
+                        variable.set(code.word(part))
+                loop.leave_if(is_last.pick(rest < RADIX, (rest % RADIX).differs(RADIX - 1)))
+                digits.set(rest // RADIX)
+                level.set(level.get() + 1)
+                size.set(size.get() * RADIX)
+            with code.when(~is_last):
+                for place, variable in zip(places(level.get()), total, strict=True):
+                    place.store(variable.get())
+            return [(number + 1).value, *(variable.get().value for variable in total)]
+
+        return code.carried_loop(start, self._stop, stride, add, [INT64(0), *self.unset])[1:]
 
 
 def _part_addresses(arrays: Sequence[Word], dtypes: Sequence[DType], index: Word) -> list[Word]:
@@ -71,5 +108,6 @@ def emit_finish(
     total = Folder(code, combine, error, count).fold(
         code.word(0), 1, 2, lambda at: load_element(lanes, inputs, at)
     )
-    store_element(arrays[len(inputs) :], outputs, code.word(0), call_body(code, finish, None, error, total))
+    results = arrays[len(inputs) :][: len(outputs)]  # A total may have more fields than there are results.
+    store_element(results, outputs, code.word(0), call_body(code, finish, None, error, total))
     code.give()

@@ -13,7 +13,7 @@ _SAFE_INTRINSIC = re.compile(
         fabs | copysign | sqrt | fma | floor | ceil | trunc | roundeven | is\.fpclass | fpto[su]i\.sat
         | abs | [su]min | [su]max | [su]cmp | ctpop | ctlz | cttz | bswap | bitreverse | fshl | fshr
         | [su](add|sub)\.sat | [su](add|sub|mul)\.with\.overflow | assume | lifetime
-        | prefetch | masked\.(gather|load|store)
+        | prefetch | masked\.(gather|scatter|load|store)
         | vector\.reduce\.(add|mul|and|or|xor|[su]min|[su]max) | mem(cpy|move|set) | experimental\.noalias
         | nvvm\.read\.ptx\.sreg | amdgcn\.(workitem\.id|workgroup\.id|implicitarg\.ptr) | x86
         | nvvm\.(barrier\.cta\.sync|shfl\.sync\.bfly|vote\.ballot\.sync)

@@ -20,10 +20,10 @@ from gompute_py.codegen.emit import (
     type_suffix,
 )
 from gompute_py.codegen.half import from_half, to_half
-from gompute_py.core.dtypes import Array, DType, parts_of
+from gompute_py.core.dtypes import Array, DType, part_types, parts_of
 from gompute_py.ir.layout import INDEX_ADDRESS, INDEX_STRIDE
-from gompute_py.ir.notices import FIRST_WARNING
-from gompute_py.ir.program import Block, Interface, Node, Op, Program, Update
+from gompute_py.ir.notices import FAULT_BITS, FIRST_WARNING
+from gompute_py.ir.program import Block, Fault, Interface, Node, Op, Program, Update
 
 # The widest load of any GPU. LLVM would otherwise raise a table's alignment to suit such a load, in a later
 # function than the one before which it has already declared the table in the PTX.
@@ -54,10 +54,6 @@ _INTRINSICS = {
     Op.TRUNC: "trunc",
     Op.RINT: "roundeven",
 }
-
-
-def part_types(dtypes: Sequence[DType]) -> list[DType]:
-    return [part for part, count in map(parts_of, dtypes) for _ in range(count)]
 
 
 def block_type(interface: Interface) -> IRType:
@@ -181,6 +177,10 @@ class Body:
 
     def fail(self, node: Node) -> None:
         error, code = self.code.args[1], self.code.word(INT32(int(node.value)))
+        if node.value is Fault.NOTHING:  # The slice's elements may have ended at faults of their own.
+            with self.code.when((error.load(INT32, align=4) & FAULT_BITS).equals(0)):
+                error.store(code, align=4)
+            return
         if node.value < FIRST_WARNING:
             error.store(code, align=4)
             return
@@ -228,6 +228,9 @@ class Body:
 
     def load(self, address: IRValue, dtype: DType) -> IRValue:
         return self._pointer(address).load(memory_type(dtype), self._alignment(dtype)).value
+
+    def store(self, address: IRValue, value: IRValue, dtype: DType) -> None:
+        self._pointer(address).store(self.code.word(value), self._alignment(dtype))
 
     def update(self, node: Node, address: IRValue, value: IRValue, scope: str | None = None) -> None:
         """Update one entry of a table with a value in memory form. With a `scope`, the update is atomic."""

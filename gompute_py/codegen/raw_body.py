@@ -1,14 +1,13 @@
 """One thread of a raw kernel: a scalar body that also stores to memory and updates it atomically."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from llvmlite import ir
 
 from gompute_py.codegen.atomics import Cell
 from gompute_py.codegen.emit import IRValue, Word
 from gompute_py.codegen.operations import Body, to_memory
-from gompute_py.ir.program import THREAD_INPUTS, Memory, Node, Op, Program
+from gompute_py.ir.program import Memory, Node, Op, Program
 
 
 class RawBody(Body):
@@ -17,7 +16,7 @@ class RawBody(Body):
     adds_floats = False  # whether the hardware's atomic float add can be used
 
     def __init__(self, module: ir.Module, program: Program, address_space: int = 0) -> None:
-        super().__init__(module, replace(program.interface, inputs=THREAD_INPUTS), None, address_space)
+        super().__init__(module, program.interface.of_program, None, address_space)
 
     def compute(self, node: Node, args: Sequence[IRValue]) -> IRValue:
         if node.op is Op.STORE:

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, is_generic, named_type, unaliased
 from gompute_py.core.params import ConstantType, ParamType, declared_type
+from gompute_py.core.tables import Array
 from gompute_py.core.tags import tagged
 
 RESERVED_NAMES = frozenset(
@@ -44,10 +45,14 @@ _FOR_CHECKERS = {
 @tagged("Signature", "inputs", "params")
 @dataclass(frozen=True)
 class Signature:
-    """The types that one compiled kernel takes. A weak input is a Python number, not an array."""
+    """The types that one compiled kernel takes. A weak input is a Python number, not an array.
+
+    An operation that needs several kernels for the same types tells them apart by their `form`.
+    """
 
     inputs: tuple[ScalarType | ConstantType, ...]
     params: tuple[ParamType, ...]
+    form: str = ""
 
     @property
     def array_dtypes(self) -> list[DType]:
@@ -104,10 +109,13 @@ def call_signature(function: Any) -> inspect.Signature:
     )
 
 
-def declare(function: FunctionType, name: str, scope: Mapping[str, Any], *, raw: bool = False) -> Declaration:
+def declare(
+    function: FunctionType, name: str, scope: Mapping[str, Any], *, raw: bool = False, rows: bool = False
+) -> Declaration:
     """Return a function's declaration. String annotations are looked up in `scope`, then in its globals.
 
-    A `raw` kernel takes no elements, so its positional arguments are its first parameters.
+    A `raw` kernel takes no elements, so its positional arguments are its first parameters. A kernel that
+    takes `rows` may annotate its inputs and results as arrays.
     """
     original = inspect.unwrap(function)
 
@@ -121,6 +129,11 @@ def declare(function: FunctionType, name: str, scope: Mapping[str, Any], *, raw:
         except (NameError, AttributeError, SyntaxError, TypeError) as error:
             raise TypeError(f"the annotation {annotation!r} of {path} cannot be read: {error}") from None
 
+    def element_dtype(annotation: Any, path: str) -> DType | None:
+        if rows and Array in (annotation, typing.get_origin(annotation)):
+            annotation = next(iter(typing.get_args(annotation)), Any)
+        return _element_dtype(annotation, path)
+
     signature = call_signature(function)
     inputs: dict[str, DType | None] = {}
     params: dict[str, ParamType] = {}
@@ -132,9 +145,9 @@ def declare(function: FunctionType, name: str, scope: Mapping[str, Any], *, raw:
             if raw:
                 raise TypeError(f"{name} takes {argument}, and a raw kernel must name each of its arguments")
             if argument.kind is argument.VAR_POSITIONAL:
-                rest = argument.name, _element_dtype(resolve(argument.annotation, path), path)
+                rest = argument.name, element_dtype(resolve(argument.annotation, path), path)
         elif by_position and not raw:
-            inputs[argument.name] = _element_dtype(resolve(argument.annotation, path), path)
+            inputs[argument.name] = element_dtype(resolve(argument.annotation, path), path)
         elif argument.name in (("stream",) if by_position else RESERVED_NAMES):
             raise TypeError(f"{path} is a reserved name. Give the parameter another")
         else:
@@ -149,11 +162,11 @@ def declare(function: FunctionType, name: str, scope: Mapping[str, Any], *, raw:
         returns = None
     elif typing.get_origin(result) is tuple or isinstance(result, tuple):
         items = result if isinstance(result, tuple) else typing.get_args(result)
-        returns = None if ... in items else tuple(_element_dtype(item, path) for item in items) or None
+        returns = None if ... in items else tuple(element_dtype(item, path) for item in items) or None
     elif isinstance(result, type) and issubclass(result, tuple):
-        returns = tuple(_element_dtype(item, path) for item in typing.get_type_hints(result).values()) or None
+        returns = tuple(element_dtype(item, path) for item in typing.get_type_hints(result).values()) or None
     else:
-        returns = _element_dtype(result, path)
+        returns = element_dtype(result, path)
     defaults = {a.name: a.default for a in signature.parameters.values() if a.default is not a.empty}
     unnamed = sum(a.kind is a.POSITIONAL_ONLY for a in signature.parameters.values())
     return Declaration(inputs, params, defaults, returns, rest, unnamed)

@@ -1,6 +1,7 @@
 """Element types, and NumPy 2's rule for promoting strong and weak ones."""
 
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -64,6 +65,11 @@ def parts_of(dtype: DType) -> tuple[DType, int]:
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}"), 2
     return dtype, 1
+
+
+def part_types(dtypes: Sequence[DType]) -> list[DType]:
+    """Return the dtype of each register of these values in turn."""
+    return [part for part, count in map(parts_of, dtypes) for _ in range(count)]
 
 
 @tagged("ScalarType", "dtype", "weak")

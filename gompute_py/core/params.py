@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
-from gompute_py.core.dtypes import DType, ScalarType, is_generic, named_type, unaliased
+from gompute_py.core.dtypes import DType, ScalarType, is_generic, named_type, short_name, unaliased
 from gompute_py.core.tables import Array
 from gompute_py.core.tags import tagged
 
@@ -27,6 +27,10 @@ class EnumType:
 @dataclass(frozen=True)
 class ArrayType:
     dtype: DType
+    ndim: int = 1
+
+    def __str__(self) -> str:
+        return f"Array[{short_name(self.dtype)}{f', {self.ndim}' * (self.ndim > 1)}]"
 
 
 @tagged("ConstantType", "value")
@@ -91,18 +95,22 @@ def is_concrete(declared: ParamType) -> bool:
     return declared is not None
 
 
+def holds_array(actual: ParamType) -> bool:
+    return (
+        any(map(holds_array, actual.items))
+        if isinstance(actual, StructType)
+        else isinstance(actual, ArrayType)
+    )
+
+
 def byte_size(actual: ParamType) -> int:
     if isinstance(actual, ConstantType):
         return 0
     if isinstance(actual, StructType):
         return sum(byte_size(item) for item in actual.items)
-    return (
-        actual.dtype.itemsize
-        if isinstance(actual, ScalarType)
-        else 24
-        if isinstance(actual, ArrayType)
-        else 8
-    )
+    if isinstance(actual, ArrayType):
+        return 8 + 16 * actual.ndim
+    return actual.dtype.itemsize if isinstance(actual, ScalarType) else 8
 
 
 def declared_type(annotation: Any, path: str, depth: int = 0) -> ParamType:
@@ -115,7 +123,7 @@ def declared_type(annotation: Any, path: str, depth: int = 0) -> ParamType:
         return scalar
     items = typing.get_args(annotation)
     if typing.get_origin(annotation) is Array and (element := named_type(items[0])):
-        return ArrayType(element.dtype)
+        return ArrayType(element.dtype, *items[1:])
     if typing.get_origin(annotation) is tuple and items[1:] == (...,):
         raise TypeError(f"{path} is annotated {annotation}, which has no fixed length. List each item's type")
     if typing.get_origin(annotation) is tuple:

@@ -1,12 +1,16 @@
 """Recipes, which say what a spec does with its function's results. A map only stores them, and has none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import F16, F32, DType
+from gompute_py.core.dtypes import F16, F32, F64, U8, Array, DType, ScalarType, kind_rank
 from gompute_py.core.tags import tagged
+
+_SKIPPING: dict[np.ufunc, np.ufunc] = {np.minimum: np.fmin, np.maximum: np.fmax}
 
 
 @tagged("Fold", "combine", "identity")
@@ -24,13 +28,108 @@ class UfuncFold:
     """Combine the results as `ufunc.reduce` does, each output on its own."""
 
     ufunc: np.ufunc
+    skipna: bool = False
 
     def result_type(self, element: DType) -> DType:
         dtype: DType = self.ufunc.reduce(np.zeros(1, element)).dtype
         return dtype
 
     def accumulator_type(self, element: DType) -> DType:
-        return F32 if element == F16 and self.ufunc is np.add else self.result_type(element)
+        return F32 if element == F16 and self.ufunc in (np.add, np.multiply) else self.result_type(element)
+
+    @property
+    def combiner(self) -> np.ufunc:
+        """The ufunc that combines two accumulators. A NaN that it cannot skip becomes its identity first."""
+        return _SKIPPING.get(self.ufunc, self.ufunc) if self.skipna else self.ufunc
+
+
+@tagged("Statistic", "name", "skipna", "ddof")
+@dataclass(frozen=True)
+class Statistic:
+    """Give NumPy's function of this name for each output on its own. `mathlib.statistics` has the code."""
+
+    name: str
+    skipna: bool = False
+    ddof: float = 0
+
+    @property
+    def is_position(self) -> bool:
+        """Whether the result is an element's position, which is then one more input of the kernel."""
+        return self.name.startswith("arg")
+
+    def working_type(self, element: DType) -> DType:
+        if element.kind in "biu":
+            return element if self.is_position else F64
+        return F32 if element == F16 else element
+
+    def result_type(self, element: DType) -> DType:
+        dtype: DType = getattr(np, self.name)(np.zeros(1, element)).dtype
+        return dtype
+
+
+Accumulation: TypeAlias = Fold | UfuncFold | Statistic
+
+# The words in the form of a reduction's signature. A scan has `AGAIN` too.
+WHERE = "where"  # The last input is a mask.
+AXIS = "axis"  # The kernel reduces one row for each result.
+AGAIN = "again"  # The kernel takes rows of accumulators.
+UPDATE = "update"  # The last inputs of a row kernel are what its outputs held. Any dtypes of theirs follow.
+EDGE = "edge"  # A stencil's offsets may lead out of its arrays.
+
+
+class ScanStart(IntEnum):
+    """What a scan's launch puts in front of its rows."""
+
+    NOTHING = 0
+    IDENTITY = 1
+    SEED = 2  # a total for each row, which is an input
+
+
+@tagged("Scan", "fold")
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Give the running totals of the results."""
+
+    fold: Fold | UfuncFold
+
+    @property
+    def combine(self) -> Any:
+        return getattr(self.fold, "combine", None)
+
+
+@tagged("Cores", "inputs", "outputs", "loops", "boxed")
+@dataclass(frozen=True)
+class Cores:
+    """The function takes and gives rows. Each operand has its core axes, each a name or a fixed size."""
+
+    inputs: tuple[tuple[str | int, ...], ...]
+    outputs: tuple[tuple[str | int, ...], ...]
+    # A function from numba's `guvectorize` takes its outputs as arguments. These are its operands' dtypes,
+    # and the inputs with no core axis that it takes as arrays of one item.
+    loops: tuple[tuple[DType, ...], ...] | None = None
+    boxed: tuple[int, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The axes whose sizes come with a call. Those sizes are the words of its launch, in this order."""
+        return list(dict.fromkeys(n for core in self.inputs + self.outputs for n in core if type(n) is str))
+
+    def loop_for(self, types: Sequence[ScalarType]) -> tuple[DType, ...] | None:
+        """Return the first of the `loops` that takes inputs of these types, as NumPy chooses one."""
+
+        def takes(dtype: DType, kind: ScalarType) -> bool:
+            return kind_rank(kind.dtype) <= kind_rank(dtype) if kind.weak else np.can_cast(kind.dtype, dtype)
+
+        return next((loop for loop in self.loops or () if all(map(takes, loop, types))), None)
+
+
+@tagged("Stencil", "mode", "cval")
+@dataclass(frozen=True)
+class Stencil:
+    """The function indexes its inputs by offsets from the element. `mode` says what lies past an edge."""
+
+    mode: str
+    cval: Any
 
 
 @tagged("Count", "bins", "skip")
@@ -40,6 +139,13 @@ class Count:
 
     bins: int
     skip: bool
+    range: tuple[float, float] | None = None  # a histogram's, whose results are values and not bins' numbers
+
+
+def histogram_edges(dtype: DType, bins: int, limits: tuple[Any, Any]) -> Array:
+    """Return the edges of NumPy's bins for values of a dtype. Raise ValueError if some would be equal."""
+    with np.errstate(all="ignore"):
+        return np.histogram_bin_edges(np.empty(0, U8 if dtype.kind == "b" else dtype), bins, limits)
 
 
 @tagged("Effects")
@@ -56,7 +162,7 @@ class Raw:
     positional: int
 
 
-Recipe: TypeAlias = Fold | UfuncFold | Count | Effects | Raw | None
+Recipe: TypeAlias = Accumulation | Scan | Cores | Stencil | Count | Effects | Raw | None
 
 
 @tagged("unchanged")

@@ -20,6 +20,9 @@ class Form(Enum):
     LENGTH = auto()
     ADDRESS = auto()
     STRIDE = auto()
+    # A kernel that takes rows gets these from its launch, and `leaf` numbers the word or the operand.
+    WORD = auto()
+    CORE_STRIDE = auto()
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Slot:
     leaf: int
     meets: DType
     form: Form = Form.VALUE
+    axis: int = 0  # of a length or a stride
 
     @property
     def dtype(self) -> DType:

@@ -1,5 +1,6 @@
 """Arrays that a kernel takes whole, and the array that takes no memory."""
 
+from types import GenericAlias
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -9,13 +10,22 @@ from gompute_py.core.dtypes import DType
 from gompute_py.core.tags import tagged
 
 _T_co = TypeVar("_T_co", covariant=True)
+_MAX_AXES = 8
 
 
 class Array(Protocol[_T_co]):
-    """The annotation of a parameter that is a read-only 1-D array, as in `table: g.Array[g.f32]`.
+    """The annotation of a parameter that is a read-only array, as in `table: g.Array[g.f32]`.
 
-    A raw kernel may write to one that it takes by position.
+    `g.Array[g.f32, 2]` has two axes. A raw kernel may write to an array that it takes by position.
     """
+
+    def __class_getitem__(cls, key: Any) -> GenericAlias:
+        element, *rank = key if isinstance(key, tuple) else (key,)
+        if rank and not (len(rank) == 1 and type(rank[0]) is int and 1 <= rank[0] <= _MAX_AXES):
+            raise TypeError(
+                f"g.Array takes a type and from 1 to {_MAX_AXES} axes, as in g.Array[g.f32, 2], not {key!r}"
+            )
+        return GenericAlias(cls, (element, *rank))
 
     def __getitem__(self, index: Any, /) -> _T_co: ...
     def __setitem__(self, index: Any, value: Any, /) -> None: ...

@@ -10,12 +10,14 @@ the lanes of successive spans, laid end to end, are the same problem again.
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import accumulate
 from typing import TypeVar
 
 _T = TypeVar("_T")
 
 LANES = 32
 RADIX = 8
+SCAN_BLOCK = 1024
 
 
 def span(depth: int) -> int:
@@ -45,3 +47,15 @@ def fold(values: list[_T], combine: Callable[[_T, _T], _T]) -> _T:
         return items[0]
 
     return by_groups([by_groups(values[lane::LANES]) for lane in range(min(LANES, len(values)))])
+
+
+def scan(values: list[_T], combine: Callable[[_T, _T], _T], start: _T | None) -> list[_T]:
+    """Return the running totals in plain Python. This function defines the order of every backend's scan.
+
+    Each block is scanned from the left on its own, and the result before the block is put in front of each.
+    """
+    results: list[_T] = []
+    for first in range(0, len(values), SCAN_BLOCK):
+        before, own = results[-1] if results else start, accumulate(values[first:][:SCAN_BLOCK], combine)
+        results += (total if before is None else combine(before, total) for total in own)
+    return results

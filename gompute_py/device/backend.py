@@ -7,17 +7,19 @@ driver. `driver.open_device` gives a `Device`, which loads and launches artifact
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gompute_py.artifacts.artifact import Artifact, entries_of
 from gompute_py.core import tree
+from gompute_py.core.rows import Way
+from gompute_py.core.slots import Slot
 from gompute_py.core.targets import Backend, backend_module
 from gompute_py.device.context import Context, ErrorFlag
-from gompute_py.device.parameters import Leaf
+from gompute_py.device.parameters import Leaf, pack
 from gompute_py.device.pool import Buffer
 from gompute_py.device.views import View
 from gompute_py.ir.notices import Notice
-from gompute_py.plan.trace import ErrorHandler, Trace
+from gompute_py.plan.trace import ErrorHandler, Field, Trace
 from gompute_py.plan.values import Int
 
 Dimensions: TypeAlias = tuple[Int, Int, Int]
@@ -26,6 +28,30 @@ Grid: TypeAlias = tuple[Dimensions, Dimensions]  # the blocks in a grid, and the
 FIRST_ROUND, LATER_ROUND, FINISH = range(
     3
 )  # a reduction's entry points. Any other kernel has the first alone.
+
+
+class RowWork(NamedTuple):
+    """What a device needs to know of some rows, in order to choose how to run them."""
+
+    rows: Int
+    run: Int  # how many of them lie along the fastest outer axis
+    length: Int  # the items in the largest of an operand's rows
+    is_contiguous: Int  # whether the main operand's rows are
+    is_dense: Int  # whether the rows of every operand lie side by side
+    may_share: bool  # whether `Way.ALONG` would give the right results
+    scratch_bytes: Int  # for one worker
+
+
+@dataclass(slots=True)
+class RowLaunch:
+    """What a launch adds for a kernel that takes rows. `core.rows` describes those."""
+
+    way: Way
+    workers: Int  # the lanes, threads or blocks that may need scratch rows at once
+    length: Int
+    words: Sequence[Int]
+    strides: Sequence[Sequence[Int]]  # of each operand's core axes
+    pitches: Sequence[Int] = ()  # from one worker's scratch row to the next, for each
 
 
 @dataclass(slots=True)
@@ -43,6 +69,11 @@ class Launch:
     cached: Int = True  # whether the outputs are probably in a CPU's cache
     workspace: Int = 0  # the address of the scratch memory that `fold_workspace` asked for
     inputs: Sequence[View] = ()  # They may be left out if they are arrays of the entry point's own dtypes.
+    rows: RowLaunch | None = None
+
+    def pack(self, slots: Sequence[Slot], spare: Int) -> list[Field]:
+        """Return the fields of the parameter block, as `parameters.pack` does."""
+        return pack(slots, self.leaves, spare, *((self.rows.words, self.rows.strides) if self.rows else ()))
 
 
 class LoadedKernel(ABC):
@@ -72,6 +103,14 @@ class LoadedKernel(ABC):
     def fold_workspace(self, count: Int) -> Int:
         """Return the bytes of scratch memory that the launches of a reduction of this many elements share."""
         return 0
+
+    @abstractmethod
+    def rows_to_fill(self, way: Way) -> int:
+        """Return how many rows keep the device busy. An operation cuts up fewer, if they are long."""
+
+    @abstractmethod
+    def arrange_rows(self, work: RowWork) -> tuple[Way, Int]:
+        """Return the best way to run some rows, and the number of its workers."""
 
     @abstractmethod
     def launch(self, trace: Trace, launch: Launch, error_word: Int, on_fault: ErrorHandler) -> None:

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +20,21 @@ from gompute_py.codegen.gpu.convention import (
 )
 from gompute_py.core import tree
 from gompute_py.core.errors import DriverError
-from gompute_py.device.backend import FINISH, FIRST_ROUND, LATER_ROUND, Device, Grid, Launch, LoadedKernel
+from gompute_py.core.rows import Way
+from gompute_py.device.backend import (
+    FINISH,
+    FIRST_ROUND,
+    LATER_ROUND,
+    Device,
+    Grid,
+    Launch,
+    LoadedKernel,
+    RowWork,
+)
 from gompute_py.device.context import Context, context_of
 from gompute_py.device.driver import Command, GpuDriver
-from gompute_py.device.parameters import pack
 from gompute_py.device.pool import Buffer
-from gompute_py.ir.layout import axis_words
+from gompute_py.ir.layout import SHARING_THREADS, axis_words
 from gompute_py.plan.trace import STREAM, ErrorHandler, Trace
 from gompute_py.plan.values import Int, any_of, maximum, minimum, select
 
@@ -34,6 +44,7 @@ _WAVES = 8  # A map has up to this many times those, which keeps the GPU busy un
 # not for memory has eight times more, so that the multiprocessors get even shares.
 _SPANS_PER_MULTIPROCESSOR, _COSTLY_OPERATIONS = 16, 50
 _MAX_WORKSPACE_BYTES = 64 << 20
+_SHARED_FROM = 2 * tree.LANES  # items in a row
 _MAX_COUNTED = 1 << 31  # by one block, whose bins have 32 bits
 
 
@@ -101,7 +112,8 @@ class GpuKernel(LoadedKernel):
     def __init__(self, device: Device, artifact: Artifact, driver: GpuDriver, module: Any) -> None:
         super().__init__(device, artifact)
         self._driver, entries = driver, entries_of(artifact)
-        self._conventions = [Convention(entries, number) for number in range(len(entries))]
+        # The finish takes the arguments of a later round, which may have more outputs.
+        self._conventions = [Convention(entries, min(number, LATER_ROUND)) for number in range(len(entries))]
         symbols = [entries[self._function_of(number)].symbol for number in range(len(entries))]
         self._functions = [driver.function(module, symbol) for symbol in symbols]
         self._block_limits = list(map(driver.max_block_size, self._functions))
@@ -128,15 +140,36 @@ class GpuKernel(LoadedKernel):
             return 0
         return self._fold_blocks(count, tree.span(CHUNK_DEPTH)) * convention.workspace_bytes
 
+    def rows_to_fill(self, way: Way) -> int:
+        return self._driver.multiprocessors * (2 if way is Way.ALONG else _RESIDENT_THREADS // 4)
+
+    def arrange_rows(self, work: RowWork) -> tuple[Way, Int]:
+        """A block shares a long row if its threads then read neighbours, or if there are too few rows."""
+        can_share = work.may_share and self.interface.rows and self.interface.rows.can_share
+        is_better = (work.is_contiguous != 0) | (work.rows < self.rows_to_fill(Way.ACROSS))
+        way = Way.ALONG if can_share and (work.length >= _SHARED_FROM) & is_better else Way.ACROSS
+        most = (
+            self._driver.multiprocessors
+            * _RESIDENT_THREADS
+            * _WAVES
+            // (tree.LANES if way is Way.ALONG else 1)
+        )
+        if self.interface.rows and self.interface.rows.scratch:
+            most = minimum(most, maximum(_MAX_WORKSPACE_BYTES // maximum(work.scratch_bytes, 1), 1))
+        return way, minimum(work.rows, most)
+
     def launch(self, trace: Trace, launch: Launch, error_word: Int, on_fault: ErrorHandler) -> None:
         interface, driver = self.interfaces[launch.entry], self._driver
+        count = len(self._conventions[launch.entry].interface.operands)
+        if missing := count - len(launch.addresses):
+            launch = replace(
+                launch, addresses=[*launch.addresses, *[0] * missing], layout=[*launch.layout, *[0] * missing]
+            )
         grid, block = self._check_grid(launch.grid) if launch.grid else self._choose_grid(launch)
         scalars = [launch.begin, launch.end, error_word, *launch.addresses]
         words = [*scalars, *self._words(launch)]
         # Only a kernel that can fail reads out of bounds, so the error word can stand for an empty table.
-        start = trace.pack(
-            [*((8, word) for word in words), *pack(interface.slots, launch.leaves, error_word)]
-        )
+        start = trace.pack([*((8, word) for word in words), *launch.pack(interface.slots, error_word)])
         pointers = trace.pack((8, start + 8 * k) for k in (*range(len(scalars) + 1), len(words)))
         arguments = self._functions[launch.entry], *grid, *block, 0, STREAM, pointers, 0
         if not (address := driver.address_of(Command.LAUNCH)):
@@ -157,13 +190,20 @@ class GpuKernel(LoadedKernel):
         if convention.folds:
             span = self.fold_span(launch.entry, launch.end - launch.begin)
             words += [span, launch.entry == FINISH, launch.workspace]
+        if rows := launch.rows:
+            words += [rows.way.value, rows.workers, *rows.pitches]
         return words
 
     def _choose_grid(self, launch: Launch) -> Grid:
         """A kernel that needs many registers cannot run the largest blocks. No result depends on the grid."""
         convention, count = self._conventions[launch.entry], launch.end - launch.begin
         block = min(launch.block_size, self._block_limits[launch.entry])
-        if convention.folds:
+        if (rows := launch.rows) and rows.way is Way.ALONG:
+            useful = _divide_up(rows.length, tree.span(TILE_DEPTH)) * tree.LANES
+            blocks, block = rows.workers, minimum(useful, min(block, SHARING_THREADS))
+        elif rows:
+            blocks = _divide_up(rows.workers, block := minimum(rows.workers, block))
+        elif convention.folds:
             blocks, block = self._fold_grid(launch.entry, count, block)
         elif convention.has_shared_bins:
             blocks = self._histogram_blocks(count, block)

@@ -63,19 +63,32 @@ class Leaf(Composite):
         return checked_number(self.kind, peek(self.given), self.path)
 
 
-def pack(slots: Sequence[Slot], leaves: Sequence[Leaf], spare: Int = 0) -> list[Field]:
+def pack(
+    slots: Sequence[Slot],
+    leaves: Sequence[Leaf],
+    spare: Int = 0,
+    words: Sequence[Int] = (),
+    strides: Sequence[Sequence[Int]] = (),
+) -> list[Field]:
     """Return the fields of a parameter block. Raise OverflowError for a number that does not fit its slot.
 
-    An empty table is given the address `spare`, since a read that is out of bounds goes to element 0.
+    An empty table is given the address `spare`, since a read that is out of bounds goes to element 0. The
+    `words` and the `strides` are those of a launch of rows. A check of the leaves alone needs neither.
     """
     fields: list[Field] = []
     for slot in slots:
-        if (table := leaves[slot.leaf].table) is None:
+        if slot.form is Form.WORD:
+            fields.append((8, words[slot.leaf] if words else 0))
+        elif slot.form is Form.CORE_STRIDE:
+            fields.append((8, strides[slot.leaf][slot.axis] if strides else 0))
+        elif (table := leaves[slot.leaf].table) is None:
             fields += number_fields(leaves[slot.leaf], slot.meets, slot.form)
         elif slot.form is Form.ADDRESS:
-            fields.append((8, select(table.shape[0] == 0, spare, table.address)))
-        else:
-            fields.append((8, table.shape[0] if slot.form is Form.LENGTH else table.strides[0]))
+            fields.append((8, select(table.size == 0, spare, table.address)))
+        elif slot.form is Form.LENGTH:
+            fields.append((8, table.shape[slot.axis]))
+        else:  # An index may be in bounds on the other axes of an empty table.
+            fields.append((8, select(table.ndim > 1 and table.size == 0, 0, table.strides[slot.axis])))
     # A number that the kernel never reads in its own type must still fit that type.
     for number, leaf in enumerate(leaves):
         kind = leaf.kind

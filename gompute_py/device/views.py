@@ -120,22 +120,29 @@ class View(Composite):
 
     # Other views of the same memory.
 
-    def _reshaped(self, shape: Sequence[Int], strides: Sequence[Int]) -> "View":
+    def reshaped(self, shape: Sequence[Int], strides: Sequence[Int]) -> "View":
         return replace(self, shape=tuple(shape), strides=tuple(strides), source=None)
 
     def broadcast_to(self, shape: tuple[Int, ...]) -> "View":
         kept = (
             select(extent == 1, 0, stride) for extent, stride in zip(self.shape, self.strides, strict=True)
         )
-        return self._reshaped(shape, (*[0] * (len(shape) - self.ndim), *kept))
+        return self.reshaped(shape, (*[0] * (len(shape) - self.ndim), *kept))
 
     def without_repeats(self) -> "View":
         """Return a broadcast view with each repeated axis cut back to one element."""
         axes = zip(self.shape, self.strides, strict=True)
-        return self._reshaped([select(stride == 0, 1, extent) for extent, stride in axes], self.strides)
+        return self.reshaped([select(stride == 0, 1, extent) for extent, stride in axes], self.strides)
 
     def transpose(self, order: Sequence[int]) -> "View":
-        return self._reshaped([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+        return self.reshaped([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def part(self, corner: Sequence[Int], extents: Sequence[Int]) -> "View":
+        """Return a box of its first axes, with the rest whole."""
+        offset = sum(at * stride for at, stride in zip(corner, self.strides, strict=False))
+        return replace(
+            self, address=self.address + offset, shape=(*extents, *self.shape[len(extents) :]), source=None
+        )
 
     def outermost_first(self) -> list[int]:
         """Return the axes in the order of their strides, largest first.
@@ -194,6 +201,10 @@ def bounds_meet(a: View, b: View) -> Int:
     """Return whether the ranges of addresses that two views span have any in common."""
     (a_low, a_high), (b_low, b_high) = a.reach(), b.reach()
     return within(a.address - b.address, b_low - a_high + 1, b_high - a_low - 1)
+
+
+def any_meet(read: Sequence[View], written: Sequence[View]) -> bool:
+    return any(bounds_meet(view, output) for view in read if not view.is_index for output in written)
 
 
 def overlap(a: View, b: View) -> bool:

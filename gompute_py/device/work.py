@@ -15,7 +15,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import U32, Array, DType
 from gompute_py.device import exchange, tensors
-from gompute_py.device.backend import Grid, Launch, LoadedKernel
+from gompute_py.device.backend import Grid, Launch, LoadedKernel, RowLaunch
 from gompute_py.device.context import LEAST_BYTES, Context, name_of, raise_fault, read_error_word
 from gompute_py.device.driver import Command, Driver
 from gompute_py.device.parameters import Leaf
@@ -310,6 +310,7 @@ class Work(Reader):
         block_size: int,
         grid: Grid | None = None,
         cached: Int = True,
+        rows: RowLaunch | None = None,
     ) -> None:
         """Launch a kernel over operands of one shape that is not empty, in pieces if it has too many axes."""
         layout = merge_axes(shape, [view.strides for view in operands])
@@ -319,9 +320,10 @@ class Work(Reader):
             pieces = list(_cut_axes(layout, addresses, kernel.max_rank))
         inputs = operands[: len(kernel.interface.inputs)]
         for size, words, starts in pieces:
-            self.launch(
-                kernel, Launch(0, 0, size, starts, words, leaves, block_size, grid, cached, inputs=inputs)
+            launch = Launch(
+                0, 0, size, starts, words, leaves, block_size, grid, cached, inputs=inputs, rows=rows
             )
+            self.launch(kernel, launch)
 
     def prepare(self, kernel: LoadedKernel) -> None:
         """Set up what all of a kernel's launches share. `launch` does so too, but cannot inside a `when`."""

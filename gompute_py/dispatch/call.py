@@ -18,7 +18,7 @@ from gompute_py.dispatch.job import Job
 from gompute_py.dispatch.rounds import Rounds
 from gompute_py.dispatch.staging import run_staged
 from gompute_py.dispatch.windows import Run, run_in_segments, run_in_windows
-from gompute_py.plan.values import Int, all_of, any_of
+from gompute_py.plan.values import Int, all_of, any_of, peek, unpack
 
 _WINDOW_DEPTHS = range(2, 8)  # those that are tried when a job does not fit a GPU's memory
 _MAX_ELEMENTS = 1 << 63
@@ -56,6 +56,28 @@ class Call(Work):
         """Return memory for a copy of an output, on the same side as that."""
         return (self.temporary if self.on_device else self.empty)(like.shape, like.dtype)
 
+    def run_map(
+        self,
+        kernel: LoadedKernel,
+        outputs: Sequence[View],
+        is_staged: bool,
+        make: Callable[[Sequence[View]], Job],
+    ) -> None:
+        """Run the job that writes some outputs. If it `is_staged`, they change only once it has had no fault."""
+        written = [self.scratch(output) for output in outputs] if is_staged else outputs
+        self.run(kernel, make(written))
+        if is_staged:
+            self.wait()
+            for output, result in zip(outputs, written, strict=True):
+                self.copy(output, result)
+
+    def result_of(self, outputs: Sequence[View], out: Any, is_tuple: bool) -> Any:
+        """Return what a rule gives for a call that has an array for each result."""
+        if not self.allocates:
+            return None
+        results = outputs if out is None else unpack(out) if isinstance(peek(out), tuple) else [out]
+        return tuple(results) if is_tuple else results[0]
+
     def scalar_result(self, dtype: DType) -> View:
         return View.dense(self.trace.pack([(dtype.itemsize, 0)]), (), dtype)
 
@@ -67,6 +89,7 @@ class Call(Work):
         block_size: int,
         outputs: Sequence[View] = (),
         fresh: bool = False,
+        launch_rows: Callable[[Job], None] | None = None,
     ) -> Job:
         """Return a job, with copies of whatever its kernel would overwrite before it has read it."""
         tables = [leaf.table for leaf in leaves if leaf.table and leaf.role is not Role.READ]
@@ -82,7 +105,7 @@ class Call(Work):
                     return self.copied(view, view.dtype, f"{name} overlaps the array that is written")
             return view
 
-        inputs = [readable(view, "an input", True) for view in inputs]
+        inputs = [readable(view, "an input", not launch_rows) for view in inputs]
         leaves = [
             replace(leaf, table=readable(leaf.table, leaf.path.rpartition(": ")[2], False))
             if leaf.table and leaf.role is Role.READ
@@ -90,7 +113,7 @@ class Call(Work):
             for leaf in leaves
         ]
         cached = True if in_place or not outputs else fresh and outputs[0].nbytes >= _NEW_PAGES_FROM
-        return Job(shape, inputs, outputs, [leaves], block_size, cached, fresh=fresh)
+        return Job(shape, inputs, outputs, [leaves], block_size, cached, fresh=fresh, launch_rows=launch_rows)
 
     def run(self, kernel: LoadedKernel, job: Job) -> None:
         """Add the steps that carry out a job."""
@@ -103,15 +126,16 @@ class Call(Work):
             report=self.report if kernel.notices else None,
         )
         self.trace.keep(kernel)
-        # The CPU casts an array as it reads it, and a GPU's host arrays are cast as they are sent.
-        converts = not self.on_device or (self.context.is_host and self.waits)
+        # The CPU's walker casts an array as it reads it, and a GPU's host arrays are cast as they are sent.
+        is_sent = not (self.on_device or self.context.is_host)
+        converts = is_sent or (self.context.is_host and self.waits and not job.launch_rows)
         pairs = [
             (view, view.dtype if converts and view.ndim else dtype)
-            for view, dtype in zip(job.inputs, interface.inputs, strict=True)
+            for view, dtype in zip(job.inputs, interface.inputs, strict=not job.launch_rows)
         ]
         if not job.size:
             pack(interface.slots, job.passes[0])  # a bad value is still bad
-        elif not self.fits:
+        elif not (self.fits or job.launch_rows):
             self.trace.add_step(self._runner(False), kernel, job.aligned())
         else:
             job = replace(job, inputs=[self._operand(*pair) for pair in pairs]).aligned()
@@ -123,10 +147,13 @@ class Call(Work):
         return self.constant(view) if self.on_device and view.on_host and not view.ndim else view
 
     def _map(self, kernel: LoadedKernel, job: Job) -> None:
+        if job.launch_rows:
+            return job.launch_rows(job)
         for leaves in job.passes:
             self.launch_map(
                 kernel, job.shape, [*job.inputs, *job.outputs], leaves, job.block_size, job.grid, job.cached
             )
+        return None
 
     def _reduce(self, kernel: LoadedKernel, job: Job) -> None:
         rank = kernel.max_rank

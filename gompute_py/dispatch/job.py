@@ -1,7 +1,7 @@
 """What an operation asks of its kernel in one call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +32,9 @@ class Job(Composite):
     indices: range | None = None  # the elements that a reduction takes, if it does not take them all
     fresh: bool = False  # whether the outputs are new arrays, which nobody sees after a fault
     report: Any = None  # what takes the error words of a kernel that has notices, as `Work.report` does
+    # A kernel that takes rows has arrays of their own shapes, and `shape` is that of the outer axes. This adds
+    # its launches, given the job with its arrays on the device.
+    launch_rows: Callable[["Job"], None] | None = None
 
     @property
     def size(self) -> Int:
@@ -39,6 +42,8 @@ class Job(Composite):
 
     def aligned(self) -> "Job":
         """Return the job with its inputs broadcast, and a map's axes in the order of its output's memory."""
+        if self.launch_rows:
+            return self
         order = self.outputs[0].outermost_first() if self.outputs else range(len(self.shape))
         return replace(
             self,

@@ -5,19 +5,21 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import Builds, Summary
 from gompute_py.artifacts.lookup import BundleLookup, constructing_scopes
-from gompute_py.core.declaration import Signature
+from gompute_py.core.declaration import Declaration, Signature
 from gompute_py.core.params import is_concrete
+from gompute_py.core.recipes import Recipe
 from gompute_py.core.spec import Definition, Spec
 from gompute_py.core.targets import Target
 from gompute_py.device.reader import Reader
-from gompute_py.dispatch.binding import Arguments, bind, check_size
+from gompute_py.device.views import View
+from gompute_py.dispatch.binding import Arguments, bind, broadcast_shape, check_size
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.signatures import TypedDefinition
 from gompute_py.fingerprint.captures import Captures
@@ -29,6 +31,13 @@ IN_REFERENCE: ContextVar[bool] = ContextVar("in_reference", default=False)
 _NEEDS_ARRAYS = re.compile(r"^'numpy\.\w+' object does not support item assignment|must be of ArrayType")
 
 
+class Aligned(NamedTuple):
+    """The arrays of a call by name, each with the same first axes. A call on a box of those runs only it."""
+
+    shape: tuple[int, ...]
+    arrays: dict[str, View]
+
+
 class Operation(TypedDefinition):
     """Each module of `ops` has a subclass. Other code calls these rules, and never asks which one it has."""
 
@@ -37,7 +46,11 @@ class Operation(TypedDefinition):
     elementwise = False  # whether it has a result for each element, and so works on any chunk of them alone
     whole_inputs = 0  # how many of its first inputs it takes whole, and not element by element
     fusable = False  # whether it may be the last stage of `fuse`
+    is_stage = False  # whether `fuse` can call the spec itself, and so may put maps after it
     tunable = True  # whether its block size is ours to choose
+    options: tuple[
+        str, ...
+    ] = ()  # the keywords that a call may give beside the function's own, such as `axis`
 
     def __init__(
         self, spec: Spec, definition: Definition, block_size: int, dtypes: Iterable[Any] | None
@@ -53,11 +66,24 @@ class Operation(TypedDefinition):
 
     def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
         """Return the caller's arguments as the kernel takes them."""
+        options = self.options_among(params)
+        params = {name: value for name, value in params.items() if name not in options}
         arguments = bind(reader, self.name, self.declaration, inputs, params)
         flags = self.flags_among(arguments.inputs | arguments.params)
         if flags and not self.compiles(arguments.signature):
             return bind(reader, self.name, self.declaration, inputs, params, flags)
         return arguments
+
+    def options_among(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options that a call gives. An input of the same name wins."""
+        return {
+            name: params[name] for name in self.options if name in params and name not in self.input_names
+        }
+
+    def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned | None:
+        """Return the arrays of a call, for a search for the element that has raised, or None if it has none."""
+        shape = broadcast_shape(arguments.arrays, [], self.name)
+        return Aligned(shape, {name: view.broadcast_to(shape) for name, view in arguments.arrays.items()})
 
     def evaluate(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Any:
         """Return what the function gives for one element in plain Python."""
@@ -92,6 +118,10 @@ class Operation(TypedDefinition):
     def index(self, owner: Any, runner: Any, key: Any) -> Any:
         """Return `owner[key]` for a spec or a handle whose calls go through this runner."""
         raise TypeError(f"{self.name} chooses its own grid, so call it without [grid, block]")
+
+    def fused_recipe(self, first: Declaration | None, last: Declaration | None) -> Recipe:
+        """Return the recipe of a fused spec, given those of any maps that come first and last in it."""
+        return self.recipe
 
     def describe(self) -> tuple[str, list[Parameter]]:
         """Return the docstring and the parameters that a spec shows if its function is the library's own."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import WEAK_INT, DType, ScalarType, element_type, type_of_number
+from gompute_py.core.dtypes import WEAK_INT, ScalarType, element_type, type_of_number
 from gompute_py.core.numbers import checked_number, described
 from gompute_py.core.overrides import check_plain_arithmetic
 from gompute_py.core.params import (
@@ -84,7 +84,7 @@ def flatten(
         leaves.append(Leaf(path, value, declared))
         return declared
     if isinstance(declared, ArrayType):
-        leaves.append(Leaf(path, value, table=_read_table(reader, value, declared.dtype, path)))
+        leaves.append(Leaf(path, value, table=_read_table(reader, value, declared, path)))
         return declared
     if isinstance(declared, EnumType):
         if not isinstance(given, declared.cls):
@@ -120,8 +120,8 @@ def _type_of(reader: Reader, value: Any, path: str) -> ParamType:
     if not isinstance(given, Enum) and (scalar := type_of_number(given)):
         return scalar
     if isinstance(given, View) or is_array(given):
-        dtype = reader.array(value, None, path).dtype
-        return ArrayType(element_type(dtype) or dtype)
+        view = reader.array(value, None, path)
+        return ArrayType(element_type(view.dtype) or view.dtype, max(view.ndim, 1))
     if isinstance(given, Enum) or field_names(type(given)) is not None:
         return _declared_by_class(type(given), path)
     if isinstance(given, tuple):
@@ -131,11 +131,15 @@ def _type_of(reader: Reader, value: Any, path: str) -> ParamType:
     raise TypeError(f"{path} is {described(given)}, and a parameter must be {PARAMETER_KINDS}")
 
 
-def _read_table(reader: Reader, value: Any, dtype: DType, path: str) -> View:
-    view = reader.array(value, dtype, path)
-    if view.ndim != 1:
+def _read_table(reader: Reader, value: Any, declared: ArrayType, path: str) -> View:
+    view = reader.array(value, dtype := declared.dtype, path)
+    if view.ndim != declared.ndim:
         fix = "Flatten it with .ravel()" if view.is_dense() else _FLATTEN_A_COPY
-        raise ValueError(f"{path} must be a 1-D array, and has shape {view.shape}. {fix}")
+        fix = fix if declared.ndim == 1 else "Reshape it"
+        other = f". Or annotate it as g.{ArrayType(dtype, view.ndim)}" if view.ndim else ""
+        raise ValueError(
+            f"{path} must be a {declared.ndim}-D array, and has shape {view.shape}. {fix}{other}"
+        )
     cast_safely(view.dtype, dtype, path)
     if view.dtype == dtype:
         return view

@@ -8,13 +8,11 @@ import pkgutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from gompute_py.device.arrays import to_host
 from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
-from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.operation import Operation
 from gompute_py.fingerprint.origins import users_stack_level
 from gompute_py.ir.notices import FAULT_BITS, Notice, by_code
@@ -114,16 +112,20 @@ class Reporter:
             return None
         reader, params = Reader(), {name: to_host(value) for name, value in self._params}
         arguments = self._operation.bind(reader, to_host(self._inputs), None, params)
-        shape = broadcast_shape(arguments.arrays, [], self._operation.name)
-        arrays = {name: view.broadcast_to(shape) for name, view in arguments.arrays.items()}
+        if (aligned := self._operation.align(reader, arguments, params)) is None:
+            return None
 
         def parts(box: list[range]) -> dict[str, View]:
-            return {name: _part_of(view, box) for name, view in arrays.items()}
+            corner, extents = [each.start for each in box], list(map(len, box))
+            return {name: view.part(corner, extents) for name, view in aligned.arrays.items()}
 
         def word_of(box: list[range]) -> int:
-            return probe(tuple((arguments.inputs | parts(box)).values()), arguments.params) & bits
+            options = parts(box)
+            inputs = tuple(options.pop(name, value) for name, value in arguments.inputs.items())
+            word = probe(inputs, arguments.params | options) & bits
+            return 0 if word == Fault.NOTHING and options else word  # The mask has left nothing of this box.
 
-        box = [range(extent) for extent in shape]
+        box = [range(extent) for extent in aligned.shape]
         for axis in range(len(box)):
             while (middle := len(whole := box[axis]) // 2) > 0:
                 box[axis] = whole[:middle]
@@ -131,9 +133,9 @@ class Reporter:
                     box[axis] = whole[middle:]
         if not (word := word_of(box)):
             return None
-        cells = zip(parts(box).items(), arguments.signature.array_dtypes, strict=True)
+        cells = zip(parts(box).items(), arguments.signature.array_dtypes, strict=False)
         inputs = arguments.inputs | {
-            name: view.array().astype(dtype).flat[0] for (name, view), dtype in cells
+            name: view.array().astype(dtype)[(0,) * len(box)] for (name, view), dtype in cells
         }
         params = arguments.rebuild_params(arguments.leaves, lambda leaf: leaf.value.copy())
         return _Element(tuple(each.start for each in box), word, inputs, params)
@@ -148,8 +150,3 @@ def noting_the_index(meaning: str) -> Iterator[None]:
         if any(" at index " in note for note in getattr(error, "__notes__", ())):
             error.add_note(f"That index {meaning}.")
         raise
-
-
-def _part_of(view: View, box: list[range]) -> View:
-    offset = sum(each.start * stride for each, stride in zip(box, view.strides, strict=True))
-    return replace(view, address=view.address + offset, shape=tuple(map(len, box)), source=None)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gompute_py.artifacts.builds import Summary
@@ -18,6 +19,7 @@ class TypedDefinition(Definition, ABC):
     """A definition with its `dtypes=`. It is the part of an `Operation` that chooses signatures."""
 
     has_elements = True  # whether running it again, on any part of its inputs, changes nothing
+    forms: tuple[str, ...] = ()  # those that a call may need, beside that of its declared signature
 
     def __init__(self, definition: Definition, dtypes: Iterable[Any] | None) -> None:
         super().__init__(definition.function, definition.name, definition.declaration, definition.recipe)
@@ -89,7 +91,8 @@ class TypedDefinition(Definition, ABC):
         if not self.has_elements or not declared.defaults:
             return signature
         inputs = types(declared.inputs, signature.inputs, declared.inputs)
-        return Signature(inputs, types(declared.params, signature.params, declared.params))
+        params = types(declared.params, signature.params, declared.params)
+        return replace(signature, inputs=inputs, params=params)
 
     def _settled(self, signature: Signature) -> Signature:
         """Return a signature, with its flags fixed at their defaults if it is known not to compile."""
@@ -102,7 +105,7 @@ class TypedDefinition(Definition, ABC):
             )
             for side in ((declared.inputs, signature.inputs), (declared.params, signature.params))
         )
-        return Signature(inputs, params)
+        return replace(signature, inputs=inputs, params=params)
 
     def declared_signatures(self) -> list[Signature]:
         """Return the signatures that can be built before any call."""
@@ -118,9 +121,11 @@ class TypedDefinition(Definition, ABC):
         return self._settled(signature)
 
     def bundled_signatures(self) -> list[Signature]:
-        """Return the declared signatures, and each again for a call that takes all the defaults."""
+        """Return the declared signatures and those of calls that take all the defaults, in every form."""
         declared = [self.settle(signature) for signature in self.declared_signatures()]
-        return list(dict.fromkeys([*declared, *(self.settle(self.with_defaults(s)) for s in declared)]))
+        plain = [*declared, *(self.settle(self.with_defaults(s)) for s in declared)]
+        others = [replace(signature, form=form) for signature in plain for form in self.forms]
+        return list(dict.fromkeys(plain + others))
 
     def choose_signature(self, dtypes: Sequence[Any]) -> Signature:
         """Return the signature that a user means by these dtypes, or by none if the spec has just one."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gompute_py.core.dtypes import DType
 from gompute_py.device.backend import Launch, LoadedKernel
 from gompute_py.device.parameters import Role
 from gompute_py.device.views import View, merge_axes, same_elements
@@ -23,9 +24,10 @@ def run_staged(
     """
     tables = [leaf for leaf in job.passes[0] if leaf.table and leaf.table.on_host]
     operands, dtypes = (*job.inputs, *job.outputs, *job.results), kernel.interfaces[job.entry].inputs
+    dtypes = dtypes[: len(job.inputs)]  # A kernel that takes rows may have more, which its operation adds.
     if work.context.is_host or (work.on_device and not any(view.on_host for view in operands)):
         return launch(kernel, job)
-    inputs = _inputs_to_send(kernel, job)
+    inputs = _inputs_to_send(job, dtypes, kernel.max_rank)
     read = {
         view: dtype for view, dtype in zip(inputs, dtypes, strict=True) if view.on_host or view.dtype != dtype
     }
@@ -37,7 +39,7 @@ def run_staged(
         output: sent
         for output in job.outputs
         for view, sent, dtype in zip(job.inputs, inputs, dtypes, strict=True)
-        if view.dtype == dtype == output.dtype and same_elements(view, output)
+        if not job.launch_rows and view.dtype == dtype == output.dtype and same_elements(view, output)
     }
     # The largest come first, so that none of the others takes its block from the pool.
     moved = sorted((read | fetched).items(), key=lambda pair: -peek(pair[0].size) * pair[1].itemsize)
@@ -46,7 +48,7 @@ def run_staged(
     moves = {view: Move(view, placed[view].address, dtype) for view, dtype in moved}
     on_device = replace(
         job,
-        inputs=[placed.get(view, view).broadcast_to(job.shape) for view in inputs],
+        inputs=[placed.get(x, x).broadcast_to(own.shape) for x, own in zip(inputs, job.inputs, strict=True)],
         outputs=[placed.get(view, view) for view in job.outputs],
         results=[placed.get(view, view) for view in job.results],
         passes=[
@@ -74,20 +76,20 @@ def run_staged(
     return None
 
 
-def _inputs_to_send(kernel: LoadedKernel, job: Job) -> list[View]:
+def _inputs_to_send(job: Job, dtypes: Sequence[DType], max_rank: int) -> list[View]:
     """A broadcast input is sent without its repeats, unless a launch then has too few axes to describe it."""
-    pairs = list(zip(job.inputs, kernel.interfaces[job.entry].inputs, strict=True))
+    pairs = list(zip(job.inputs, dtypes, strict=True))
     is_sent = [view.on_host or view.dtype != dtype for view, dtype in pairs]
     inputs = [
         view.without_repeats() if sent else view for view, sent in zip(job.inputs, is_sent, strict=True)
     ]
-    if len(job.shape) > kernel.max_rank and not any(view.owner is not None for view in inputs):
+    if len(job.shape) > max_rank and not (job.launch_rows or any(view.owner is not None for view in inputs)):
         dense = [
             View.dense(0, v.shape, v.dtype) if sent else v for v, sent in zip(inputs, is_sent, strict=True)
         ]
         dense += (View.dense(0, view.shape, view.dtype) for view in job.outputs)
         rank, *_ = merge_axes(job.shape, [view.broadcast_to(job.shape).strides for view in dense])
-        if rank > kernel.max_rank:
+        if rank > max_rank:
             return [View.of_array(view.array()) if view.is_index else view for view in job.inputs]
     return inputs
 
@@ -97,7 +99,7 @@ def _can_cut(job: Job) -> bool:
 
     A reduction's could, but it would then take more than two.
     """
-    return not (job.results or job.grid or len(job.passes) > 1)
+    return not (job.results or job.grid or job.launch_rows or len(job.passes) > 1)
 
 
 def _run_overlapped(

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from gompute_py.core.dtypes import DType, ScalarType, parts_of
+from gompute_py.core.recipes import Stencil
+from gompute_py.core.rows import Scratch
 from gompute_py.core.slots import Slot
 from gompute_py.frontend.heap import Heap, Ref
 from gompute_py.frontend.values import Scalar, Struct, Value, strong
@@ -17,7 +19,7 @@ from gompute_py.ir.builder import ProgramBuilder
 from gompute_py.ir.expansion import MIN_CALLED, Library, build_math
 from gompute_py.ir.math_functions import Math
 from gompute_py.ir.notices import Notice
-from gompute_py.ir.program import Block, Fault, Node, Op
+from gompute_py.ir.program import Block, Fault, Node, Op, Program
 
 
 @dataclass
@@ -28,6 +30,29 @@ class RawFacts:
     shared: dict[Hashable, int] = field(default_factory=dict)  # where each shared array starts
     shared_bytes: int = 0
     needs_gpu: set[str] = field(default_factory=set)
+
+
+class SweepBuilder(Protocol):
+    """Runs a function with a builder of its own, which has the kernel's slots and shares its error word."""
+
+    def trial(self, build: Callable[["Builder"], Value]) -> tuple["Builder", Value]:
+        """Return that builder and the function's result."""
+
+    def program(self, build: Callable[["Builder"], Value], inputs: Sequence[DType]) -> Program: ...
+
+
+@dataclass
+class RowFacts:
+    """What a kernel that takes rows knows of its operands, and what it has made."""
+
+    operands: int  # how many it has, apart from its scratch rows
+    sweeps: SweepBuilder
+    scratch: list[Scratch] = field(default_factory=list)
+    made: dict[str, Struct] = field(default_factory=dict)  # each row in memory, by its key in every pass
+    checks_lengths: bool = False
+    results: int = 0
+    stencil: Stencil | None = None
+    reach: list[tuple[int, int]] = field(default_factory=list)
 
 
 @dataclass
@@ -57,6 +82,8 @@ class Builder(ProgramBuilder, ABC):
         super().__init__()
         self.slots: dict[Slot, Scalar] = {}
         self.raw: RawFacts | None = None  # None in a function of elements
+        self.rows: RowFacts | None = None  # It is None unless the kernel gets its operands by address.
+        self.limits: dict[Node, Node] = {}  # the extent that each slice's length was cut from
         self.rare: set[Node] = set()  # conditions that seldom hold
         self.has_open_loop = False  # whether a loop's trips are not counted in advance
         self.loops: list[Block] = []  # the headers of the loops that are being built
@@ -69,11 +96,21 @@ class Builder(ProgramBuilder, ABC):
         self.filters_warnings = False
         self.effects = 0  # how many faults, exceptions and warnings have been built
         self.has_transposed = False  # After that, an array's order in memory may not be NumPy's.
-        self._library = library
+        self.library = library
 
     @abstractmethod
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
         """Inline a call of anything that a kernel may call."""
+
+    @abstractmethod
+    def inline(
+        self,
+        callee: Any,
+        args: tuple[Value, ...],
+        keywords: dict[str, Value],
+        finish: Callable[[Value], Value] = ...,
+    ) -> Value:
+        """Build a Python function's body here. `finish` gets each value that it returns."""
 
     @abstractmethod
     def user_method(self, cls: type, name: str) -> FunctionType | None:
@@ -113,6 +150,21 @@ class Builder(ProgramBuilder, ABC):
 
         If any is to be, this pass ends. With `since`, only loops that began after that cell was made count.
         Return whether any such loop is left.
+        """
+
+    @abstractmethod
+    def innermost_loop(self) -> Hashable:
+        """Return a name for the loop that is being built, which is the same in every pass, or None."""
+
+    @abstractmethod
+    def recall(self, subject: Hashable) -> Any:
+        """Return what an earlier pass over the kernel has learned of a subject, or None."""
+
+    @abstractmethod
+    def learn(self, facts: Mapping[Any, Any], only_if_settled: bool = False) -> None:
+        """Keep facts for the later passes. If any is new, this pass ends.
+
+        With `only_if_settled`, a pass that is not going to be the last learns nothing.
         """
 
     @abstractmethod
@@ -170,7 +222,7 @@ class Builder(ProgramBuilder, ABC):
 
     def math(self, function: Math, *args: Node) -> Value:
         """Return a math function's result as a strong number, or its two results as a tuple."""
-        results = tuple(map(strong, build_math(self, self._library, function, args)))
+        results = tuple(map(strong, build_math(self, self.library, function, args)))
         if any(arg.op is not Op.CONSTANT for arg in args):  # Many uses of a longer function become calls.
-            self.grow(min(MIN_CALLED, self._library(function, tuple(arg.dtype for arg in args)).size))
+            self.grow(min(MIN_CALLED, self.library(function, tuple(arg.dtype for arg in args)).size))
         return results[0] if len(results) == 1 else Struct(tuple, results)

@@ -33,13 +33,12 @@ from gompute_py.core.dtypes import (
 from gompute_py.core.tables import claim, store
 from gompute_py.fingerprint.captures import find_user_method
 from gompute_py.fingerprint.origins import find_scipy_ufunc, is_foreign, is_numpy_ufunc
-from gompute_py.frontend import raw, tables, ufuncs
+from gompute_py.frontend import raw, slicing, tables, ufuncs
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, choose, convert, exact, join_complex, split_complex, truth
 from gompute_py.frontend.constructs import arrays, creation, dicts, exceptions, lists
 from gompute_py.frontend.constructs.masks import as_element_array, comes_from_row, is_surely_array
 from gompute_py.frontend.iterators import (
-    MAX_UNROLLED_TRIPS,
     Columns,
     consume_all,
     is_zipped_loop,
@@ -286,16 +285,6 @@ def _isinstance(b: Builder, x: Value, classes: Value, /) -> bool:
     return issubclass(cls, options)
 
 
-def _slice(b: Builder, start: Value, stop: Value, step: Value = None, /) -> slice:
-    bounds = start, stop, step
-    if any(bound is not None and constant_of(bound) is None for bound in bounds):
-        b.unroll_loops(MAX_UNROLLED_TRIPS)
-    known = [None if bound is None else _known_integer(bound, "a slice's bound") for bound in bounds]
-    if known[2:] == [0]:
-        raise Refusal("the step of a slice cannot be zero. Use another step.")
-    return slice(*known)
-
-
 def _type_info(info: Callable[[Any], Any], b: Builder, dtype: Value) -> Value:
     try:
         return info(dtype_named(dtype, f"np.{info.__name__}"))
@@ -428,7 +417,7 @@ def _handlers() -> dict[Any, Handler]:
         zip: _zip,
         enumerate: _enumerate,
         reversed: _reversed,
-        slice: _slice,
+        slice: slicing.make_slice,
         type: _type,
         isinstance: _isinstance,
         np.where: _where,

@@ -3,23 +3,20 @@
 import inspect
 import linecache
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn, Protocol
 
-import numpy as np
-
 from gompute_py import mathlib
 from gompute_py.core.declaration import call_signature
-from gompute_py.core.dtypes import F64, DType, kind_rank, short_name
+from gompute_py.core.dtypes import F64, DType
 from gompute_py.core.errors import CompileError
-from gompute_py.core.params import field_names, is_constant
+from gompute_py.core.params import field_names
 from gompute_py.core.spec import Spec, definition_of
 from gompute_py.fingerprint.contents import has_contents, spell_import
 from gompute_py.fingerprint.origins import is_users, wrapped_attribute
 from gompute_py.frontend.builder import PathEnds
-from gompute_py.frontend.casts import convert
 from gompute_py.frontend.constructs import arrays, dicts, exceptions, lists
 from gompute_py.frontend.constructs.outside import lift_contents, unwrapped
 from gompute_py.frontend.flow.budget import Budget
@@ -30,7 +27,9 @@ from gompute_py.frontend.functions import find_builtin, is_elementwise, name_of,
 from gompute_py.frontend.heap import PREFIX, Ref
 from gompute_py.frontend.iterators import consume
 from gompute_py.frontend.objects import Builtin, attribute_of, lift
-from gompute_py.frontend.results import as_declared, cast_result, strengthened
+from gompute_py.frontend.results import as_declared, as_input, cast_result, strengthened
+from gompute_py.frontend.rows.functions import call_on_rows
+from gompute_py.frontend.rows.kernels import call_kernel, can_call
 from gompute_py.frontend.values import (
     Method,
     PythonError,
@@ -38,11 +37,11 @@ from gompute_py.frontend.values import (
     Struct,
     Unavailable,
     Value,
-    as_number,
     describe,
     is_literal,
     is_static,
     kind_of,
+    kinds_among,
     struct,
 )
 from gompute_py.ir.builder import ProgramTooLarge
@@ -87,7 +86,7 @@ class Interpreter(Expressions):
         self, environment: Environment, library: Library, loop_types: LoopTypes, budget: Budget
     ) -> None:
         super().__init__(library)
-        self._environment = environment
+        self.environment = environment
         self._loop_types, self._budget = loop_types, budget
         self._frames: list[Frame] = []
         self._own_frames: list[Frame] = []  # those of the user's functions
@@ -110,13 +109,15 @@ class Interpreter(Expressions):
 
     def user_method(self, cls: type, name: str) -> FunctionType | None:
         self.refuse_if_replaced(cls, name)
-        return self._environment.user_method(cls, name)
+        return self.environment.user_method(cls, name)
 
     def refuse_if_replaced(self, cls: type, name: str) -> None:
-        if self._environment.is_replaced(cls, name):
+        if self.environment.is_replaced(cls, name):
             raise Refusal(_CHANGED.format(f"{cls.__name__}.{name}"))
 
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
+        if (result := call_on_rows(self, function, args, keywords)) is not NotImplemented:
+            return result
         if builtin := find_builtin(function):
             return self._call_builtin(function, builtin, args, keywords)
         if isinstance(function, Method):
@@ -186,7 +187,6 @@ class Interpreter(Expressions):
         keywords: dict[str, Value],
         finish: Callable[[Value], Value] = lambda value: value,
     ) -> Value:
-        """Build the callee's body here. `finish` gets each value that it returns."""
         if callee is self.stop_at:
             raise Reached(args, keywords)
         frame = Frame(callee, self._next_place())
@@ -207,7 +207,7 @@ class Interpreter(Expressions):
             )
         uses_defaults = len(args) + len(keywords) < frame.code.co_argcount + frame.code.co_kwonlyargcount
         if isinstance(callee, FunctionType) and (callee, uses_defaults) not in self._unaltered:
-            if self._environment.is_altered(callee, uses_defaults):
+            if self.environment.is_altered(callee, uses_defaults):
                 raise Refusal(_CHANGED.format(f"the code or a default of {callee.__name__}"))
             self._unaltered.add((callee, uses_defaults))
         self._active.append(key)
@@ -272,48 +272,51 @@ class Interpreter(Expressions):
         Unlike a plain helper, it casts its arguments and its result to their annotations.
         """
         definition = definition_of(spec)
-        if not definition.inlines:
+        if not (definition.inlines or can_call(self, definition)):
             raise Refusal(f"{spec.__name__} works on whole arrays. Only a map can be called in a kernel.")
         declared = definition.declaration
-        arguments = _bind(spec.__name__, call_signature(definition.function), args, keywords)
-        inputs = [
-            self._element(spec, name, arguments[name], dtype) for name, dtype in declared.inputs.items()
-        ]
+        signature = call_signature(definition.function)
+        if getattr(definition.recipe, "loops", None) is not None:  # The caller passes no outputs.
+            signature = signature.replace(parameters=[signature.parameters[name] for name in declared.inputs])
+        arguments = _bind(spec.__name__, signature, args, keywords)
+        given = [(name, lift(self, arguments[name]), dtype) for name, dtype in declared.inputs.items()]
         if declared.rest:
             name, dtype = declared.rest
-            inputs += (self._element(spec, name, value, dtype) for value in arguments[name])
+            given += ((name, lift(self, value), dtype) for value in arguments[name])
         params = {
             name: as_declared(self, lift(self, arguments[name]), kind)
             for name, kind in declared.params.items()
         }
+        values = [value for _, value, _ in given]
+        if definition.inlines and (kinds := kinds_among(values)):
+            return kinds[0].mapped(
+                self, partial(_call_on_items, spec, list(params)), values, [*params.values()]
+            )
+        inputs = [self._input(spec, *each) for each in given]
         # A spec has its own snapshot of its globals, which may be older than its caller's.
-        outer = self._environment, self.raw
-        self._environment, self.raw = self._environment.of_inner(spec), None
+        outer = self.environment, self.raw
+        self.environment, self.raw = self.environment.of_inner(spec), None
         try:
+            if not definition.inlines:
+                return call_kernel(self, definition, inputs, params)
             finish = partial(cast_result, self, declared.returns)
             result = self.inline(definition.function, tuple(inputs), params, finish)
         finally:
-            self._environment, self.raw = outer
+            self.environment, self.raw = outer
         return strengthened(self, result)
 
-    def _element(self, spec: Spec, name: str, value: Value, dtype: DType | None) -> Value:
-        if dtype is None and is_constant(value):
-            return value
-        value, kind = as_number(lift(self, value), f"'{name}' of {spec.__name__}")
-        if dtype is None:
-            return value
-        if not (kind_rank(kind.dtype) <= kind_rank(dtype) if kind.weak else np.can_cast(kind.dtype, dtype)):
-            wanted = short_name(dtype)
-            raise Refusal(
-                f"'{name}' of {spec.__name__} is {wanted}, and got {kind}. Cast it with g.{wanted}()."
-            )
-        return convert(self, value, dtype)
+    def _input(self, spec: Spec, name: str, value: Value, dtype: DType | None) -> Value:
+        user = f"'{name}' of {spec.__name__}"
+        if kind := kind_of(value):
+            cast = partial(as_input, user=user, dtype=dtype)
+            return value if dtype is None else kind.mapped(self, lambda b, xs, _: cast(b, xs[0]), [value])
+        return as_input(self, value, user, dtype)
 
     # The world outside the kernel.
 
     def read_global(self, frame: Frame, name: str) -> Value:
         try:
-            return lift(self, self._environment.global_value(frame.function, name))
+            return lift(self, self.environment.global_value(frame.function, name))
         except KeyError:
             raise Refusal(f"'{name}' is not defined. Define it before the kernel's first use.") from None
 
@@ -323,27 +326,27 @@ class Interpreter(Expressions):
             if name in frame.code.co_cellvars:
                 return frame.read(name)
         try:
-            return lift(self, self._environment.closure_value(frame.function, name))
+            return lift(self, self.environment.closure_value(frame.function, name))
         except ValueError:
             raise Refusal(f"'{name}' has no value yet. Assign it before the kernel's first use.") from None
 
     def read_attribute(self, owner: object, name: str) -> Any:
-        return self._environment.attribute(owner, name)
+        return self.environment.attribute(owner, name)
 
     def import_module(self, frame: Frame, name: str, level: int, names: tuple[str, ...]) -> Value:
         try:
-            return self._environment.imported(frame.function, spell_import(name, level, names))
+            return self.environment.imported(frame.function, spell_import(name, level, names))
         except ImportError as error:
             raise PythonError(type(error), f"{error}. Install it, or check the name.") from None
 
     def lift_object(self, value: Any) -> Value:
         if name := wrapped_attribute(value):
-            return unwrapped(value, lift(self, self._environment.attribute(value, name)))
+            return unwrapped(value, lift(self, self.environment.attribute(value, name)))
         if not has_contents(value):
             return value
         if id(value) not in self.tuples:
             self.tuples[id(value)] = value, value  # An item that is the container itself stays opaque.
-            self.tuples[id(value)] = value, lift_contents(self, value, self._environment.contents(value))
+            self.tuples[id(value)] = value, lift_contents(self, value, self.environment.contents(value))
         return self.tuples[id(value)][1]
 
     # The heap, loops and exceptions.
@@ -380,6 +383,19 @@ class Interpreter(Expressions):
             raise Refusal("this loop must be unrolled.")
         return bool(loops)
 
+    def innermost_loop(self) -> Hashable:
+        return self._loop_types.open[-1].key if self._loop_types.open else None
+
+    def recall(self, subject: Hashable) -> Any:
+        return self._loop_types.facts.get(subject)
+
+    def learn(self, facts: Mapping[Any, Any], only_if_settled: bool = False) -> None:
+        types = self._loop_types
+        if facts.keys() - types.facts.keys() and (types.settled or not only_if_settled):
+            types.facts |= facts
+            types.settled = False
+            raise Refusal("the kernel must be read again.")
+
     def throw(self, exception: Struct) -> NoReturn:
         if frame := next((frame for frame in reversed(self._frames) if frame.handler), None):
             assert frame.handler is not None
@@ -409,7 +425,7 @@ class Interpreter(Expressions):
         if self.is_in_users_code() and self._catches(IndexError):
             exceptions.throw_if(self, self.negated(inside), exceptions.without_message(IndexError))
         else:
-            self.fail_if(self.negated(inside), fault)
+            (self.trap_if if self.rows else self.fail_if)(self.negated(inside), fault)
 
     def refuse_if_caught(self, action: str, *classes: type[Exception]) -> None:
         if self.is_in_users_code() and (caught := next(filter(self._catches, classes), None)):
@@ -441,6 +457,12 @@ def located(message: str, calls: list[tuple[CodeType, int]]) -> CompileError:
 
 def format_place(code: CodeType, line: int) -> str:
     return f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
+
+
+def _call_on_items(
+    spec: Spec, names: Sequence[str], b: Interpreter, items: Sequence[Value], params: Sequence[Value]
+) -> Value:
+    return b.call(spec, *items, **dict(zip(names, params, strict=True)))
 
 
 def _static_key(value: Value) -> Hashable:

@@ -15,7 +15,7 @@ from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, promote, spelled_d
 from gompute_py.core.grid import GEOMETRY, Dim3
 from gompute_py.core.overrides import changes_arithmetic, number_in
 from gompute_py.core.params import coded_by_value, enum_code, field_names
-from gompute_py.frontend import tables, ufuncs
+from gompute_py.frontend import slicing, tables, ufuncs
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, choose, convert, exact, parts_as, truth, view
 from gompute_py.frontend.iterators import MAX_UNROLLED_TRIPS
@@ -189,6 +189,19 @@ def _member_attribute(b: Builder, member: Struct, name: str) -> Value:
     return item_at(b, values, position) if len(values) > 1 else values[0]
 
 
+def table_attribute(b: Builder, table: Struct, name: str) -> Value:
+    shape = tables.shape_of(table)
+    if name == "size":
+        return tables.size_of(b, table)
+    if name == "T":
+        return slicing.taken(b, table, slicing.transposition(b, table, range(len(shape))[::-1]))
+    facts = {"shape": Struct(tuple, shape), "ndim": len(shape), "dtype": tables.dtype_of(table)}
+    if name not in facts:
+        noun, fix = (kind.noun, "") if (kind := kind_of(table)) else ("a g.Array", tables.WHOLE_ARRAY_FIX)
+        raise Refusal(f"{noun} has no '{name}' in kernels. Index it, or loop over it.{fix}")
+    return facts[name]
+
+
 def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, str], Any]) -> Value:
     """Return `owner.name`. `read` gets an attribute of an object from outside the kernel."""
     owner = owner.number if isinstance(owner, Subclassed) else owner
@@ -199,16 +212,7 @@ def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, st
     if type(owner) is str and hasattr(str, name):
         return Method(Builtin(name, partial(_string_method, name)), (owner,))
     if tables.is_table(owner):
-        shape = tables.shape_of(owner)
-        facts = {
-            "size": tables.size_of(owner),
-            "shape": Struct(tuple, shape),
-            "ndim": len(shape),
-            "dtype": tables.dtype_of(owner),
-        }
-        if name not in facts:
-            raise Refusal(f"a g.Array has no '{name}' in kernels. Index it, or loop over it.")
-        return facts[name]
+        return table_attribute(b, owner, name)
     if isinstance(owner, np.ufunc) and name == "reduce":
         return Method(np.ufunc.reduce, (owner,))
     if name in Dim3._fields and any(owner is function for function in GEOMETRY):
@@ -240,10 +244,12 @@ def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, st
 
 
 def item_of(b: Builder, container: Value, index: Value) -> Value:
-    if tables.is_table(container):
-        return tables.read(b, container, index)
+    if not tables.is_table(container):
+        slicing.require_known_slices(b, index)
     if kind := kind_of(container):
         return kind.item(b, container, index)
+    if tables.is_table(container):
+        return slicing.taken(b, container, slicing.select(b, container, index))
     if type(container) is str and (isinstance(index, slice) or type(index) is int):
         return _string_method("__getitem__", b, container, index) if type(index) is int else container[index]
     if not is_tuple(container):
@@ -297,12 +303,13 @@ def item_at(b: Builder, items: tuple[Value, ...], position: Node) -> Value:
 
 
 def _table_at(b: Builder, items: tuple[Value, ...], position: Node) -> Struct:
-    kinds = {(x.cls, tables.dtype_of(x), len(x.items)) if tables.is_table(x) else None for x in items}
+    if (kind := kind_of(items[0])) and all(kind_of(x) is kind for x in items):
+        items = tuple(kind.agreed(b, items))
+    kinds = {(x.cls, x.items[1], len(tables.shape_of(x))) if tables.is_table(x) else None for x in items}
     if len(kinds) > 1:
         raise Refusal(
             "an index that varies chooses among arrays that differ in type, axes or kind of memory. "
             "Make them agree, or use 'if'."
         )
-    length, start, stride, dtypes, *extents = zip(*(x.items for x in items), strict=True)
-    chosen = [item_at(b, column, position) for column in (length, start, stride, *extents)]
-    return Struct(items[0].cls, (*chosen[:3], dtypes[0], *chosen[3:]))
+    start, shape, strides = (item_at(b, tuple(x.items[k] for x in items), position) for k in (0, 2, 3))
+    return Struct(items[0].cls, (start, tables.dtype_of(items[0]), shape, strides, *items[0].items[4:]))

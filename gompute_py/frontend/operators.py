@@ -30,7 +30,7 @@ from gompute_py.frontend.values import (
     is_member,
     is_static,
     is_tuple,
-    kind_of,
+    kinds_among,
     number_type,
     weak,
     weakened,
@@ -117,7 +117,7 @@ def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value
         return weak(b.negated(truth(b, *operands)))
     if function in (operator.is_, operator.is_not):
         return weak(b.op(Op.XOR, _identical(b, *operands), function is operator.is_not))
-    for kind in filter(None, map(kind_of, operands)):
+    for kind in kinds_among(operands):
         if (result := kind.operate(b, function, operands)) is not None:
             return result
     if (result := _on_text(function, operands)) is not None:

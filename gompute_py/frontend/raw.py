@@ -20,7 +20,7 @@ from gompute_py.core.dtypes import (
     spelled_dtype,
 )
 from gompute_py.core.grid import Atomic
-from gompute_py.frontend import tables
+from gompute_py.frontend import slicing, tables
 from gompute_py.frontend.builder import Builder, RawFacts
 from gompute_py.frontend.casts import convert
 from gompute_py.frontend.values import (
@@ -79,8 +79,9 @@ def _shared_array(b: Builder, shape: Value, dtype: Value) -> Struct:
             f"{MAX_SHARED_BYTES}. Use smaller ones, or reuse one."
         )
     facts.needs_gpu.add("shared_array")
-    address, stride = (b.number(I64.type(value)) for value in (facts.shared[key], element.itemsize))
-    return Struct(SharedArray, (math.prod(extents), address, stride, element, *extents))
+    steps = [math.prod(extents[axis + 1 :]) * element.itemsize for axis in range(len(extents))]
+    sizes, strides = ([b.constant(number, I64) for number in each] for each in (extents, steps))
+    return tables.make(SharedArray, b.constant(facts.shared[key], I64), element, sizes, strides)
 
 
 def _barrier(b: Builder) -> None:
@@ -137,7 +138,11 @@ def _target(b: Builder, array: Value, index: Value) -> list[Node]:
         raise Refusal("this g.Array is a parameter, and so is read-only. Move it before the '*'.")
     if array.cls is WritableArray:
         b.raw.written.append(tables.start_of(array))
-    return tables.addresses(b, array, tables.checked_position(b, array, index))
+    if (selection := slicing.select(b, array, index)).axes:
+        raise Refusal(
+            "a raw kernel changes one element at a time. Give an integer for every axis, as in tile[i, j]."
+        )
+    return tables.addresses(b, array, selection.corner)
 
 
 def store(b: Builder, array: Value, index: Value, value: Value) -> None:
@@ -148,9 +153,8 @@ def store(b: Builder, array: Value, index: Value, value: Value) -> None:
         raise Refusal(
             "a function of elements cannot change an item of a g.Array. Return the value, or use @g.raw."
         )
-    parts = convert(b, value, tables.dtype_of(array)).parts
-    for address, part in zip(_target(b, array, index), parts, strict=True):
-        b.append(Node(Op.STORE, BOOL, (address, part), tables.memory_of(array)))
+    value = convert(b, value, tables.dtype_of(array))
+    tables.store(b, _target(b, array, index), value, tables.memory_of(array))
 
 
 def _atomic(name: str, how: Atomic, b: Builder, array: Value, index: Value, *values: Value) -> Scalar:

@@ -1,10 +1,12 @@
 """The casts that a spec's annotations ask for."""
 
-from gompute_py.core.dtypes import DType, ScalarType, kind_rank
-from gompute_py.core.params import ArrayType, ConstantType, ParamType, StructType
+import numpy as np
+
+from gompute_py.core.dtypes import DType, ScalarType, kind_rank, short_name
+from gompute_py.core.params import ArrayType, ConstantType, ParamType, StructType, is_constant
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, convert, exact, parts_as
-from gompute_py.frontend.tables import dtype_of, is_table
+from gompute_py.frontend.tables import dtype_of, is_table, shape_of
 from gompute_py.frontend.values import (
     Refusal,
     Scalar,
@@ -51,6 +53,18 @@ def strengthened(b: Builder, result: Value) -> Value:
     return convert(b, result, kind.dtype)
 
 
+def as_input(b: Builder, value: Value, user: str, dtype: DType | None) -> Value:
+    """Check and cast an element that a kernel passes to a spec that it calls."""
+    if dtype is None and is_constant(value):
+        return value
+    value, kind = as_number(value, user)
+    if dtype is None:
+        return value
+    if not (kind_rank(kind.dtype) <= kind_rank(dtype) if kind.weak else np.can_cast(kind.dtype, dtype)):
+        raise Refusal(f"{user} is {short_name(dtype)}, and got {kind}. Cast it with g.{short_name(dtype)}().")
+    return convert(b, value, dtype)
+
+
 def as_declared(b: Builder, value: Value, declared: ParamType) -> Value:
     """Check and cast a parameter that a kernel passes to a spec that it calls."""
     if isinstance(declared, ScalarType):
@@ -61,8 +75,8 @@ def as_declared(b: Builder, value: Value, declared: ParamType) -> Value:
     if declared is None or isinstance(declared, ConstantType):
         return value
     if isinstance(declared, ArrayType):
-        if not (is_table(value) and dtype_of(value) == declared.dtype):
-            raise Refusal(f"a g.Array of {declared.dtype} got {describe(value)}. Pass on one of that type.")
+        if not (is_table(value) and ArrayType(dtype_of(value), len(shape_of(value))) == declared):
+            raise Refusal(f"a g.{declared} got {describe(value)}. Pass on one of that type.")
         return value
     if not (isinstance(value, Struct) and issubclass(value.cls, declared.cls)):
         raise Refusal(

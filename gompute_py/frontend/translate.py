@@ -1,33 +1,29 @@
 """The front end's entry points: a spec and a signature in, and a program or its obstacles out."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
 
-from gompute_py.core.declaration import Signature, is_array_input
-from gompute_py.core.dtypes import F64, I64, WEAK_INT, DType, ScalarType
+from gompute_py.core.declaration import Signature
 from gompute_py.core.errors import CompileError
-from gompute_py.core.params import ArrayType, ConstantType, EnumType, ParamType
-from gompute_py.core.recipes import Count, Effects, Fold, Raw, UfuncFold, unchanged
-from gompute_py.core.slots import Slot
+from gompute_py.core.recipes import Accumulation, Cores, Count, Raw, Scan, Stencil, unchanged
 from gompute_py.core.spec import Definition, Spec, definition_of
-from gompute_py.core.tables import Array
 from gompute_py.fingerprint.captures import Recorder
-from gompute_py.frontend import tables
-from gompute_py.frontend.builder import Builder, PathEnds, RawFacts
+from gompute_py.frontend.builder import PathEnds, RawFacts
 from gompute_py.frontend.flow.obstacles import Obstacles
 from gompute_py.frontend.interpreter import Interpreter, located
+from gompute_py.frontend.programs.elements import build_element, input_leaves, receive_arguments, received
 from gompute_py.frontend.programs.library import library_program
 from gompute_py.frontend.programs.passes import close_program, interpret
-from gompute_py.frontend.programs.reductions import build_reduction
+from gompute_py.frontend.programs.reductions import Accumulating
+from gompute_py.frontend.programs.rows import build_row_kernel, build_stencil, operand_types
 from gompute_py.frontend.programs.wrappers import check_wrapper
-from gompute_py.frontend.results import cast_result, strengthened
-from gompute_py.frontend.values import NOTHING, Argument, Refusal, Struct, Value, WritableArray, struct
+from gompute_py.frontend.results import strengthened
+from gompute_py.frontend.values import NOTHING, Refusal, Value, WritableArray
 from gompute_py.ir.builder import ProgramTooLarge
 from gompute_py.ir.expansion import expand
-from gompute_py.ir.program import Op, Program, Stage
+from gompute_py.ir.program import Program, Stage
 
 
 def translate(spec: Spec, signature: Signature, recorder: Recorder, stage: Stage = Stage.EXPANDED) -> Program:
@@ -57,9 +53,7 @@ def find_obstacles(spec: Spec, signature: Signature, recorder: Recorder) -> list
     def build(b: Interpreter) -> Value:
         passes.append(obstacles := Obstacles())
         b.obstacles = obstacles
-        if isinstance(definition.recipe, Raw):
-            return _build_thread(definition, definition.recipe, signature, b)
-        return _build_element(definition, signature, b)
+        return _build(definition, signature, b)
 
     try:
         translate(spec, signature, recorder, Stage.TYPED)
@@ -78,83 +72,49 @@ def find_obstacles(spec: Spec, signature: Signature, recorder: Recorder) -> list
 
 def _typed_program(name: str, definition: Definition, signature: Signature, recorder: Recorder) -> Program:
     inputs, recipe = signature.array_dtypes, definition.recipe
+    b, result = interpret(recorder, library_program, partial(_build, definition, signature))
     if isinstance(recipe, Raw):
-        b, _ = interpret(recorder, library_program, partial(_build_thread, definition, recipe, signature))
         return close_program(b, name, (), NOTHING)
-    b, result = interpret(recorder, library_program, partial(_build_element, definition, signature))
     check_wrapper(
         definition.function,
         definition.declaration,
         recorder,
-        lambda b: _element_arguments(definition, signature, b, itertools.count()),
+        lambda b: receive_arguments(definition, signature, b, itertools.count(), input_leaves(b, inputs)),
     )
-    if isinstance(recipe, Fold | UfuncFold):
-        return build_reduction(name, recipe, recorder, b, inputs, result)
+    if isinstance(recipe, Accumulation | Scan):
+        programs = Accumulating(definition, signature, recorder, b, result)
+        return programs.scan(recipe) if isinstance(recipe, Scan) else programs.reduction(recipe)
+    if isinstance(recipe, Cores | Stencil):
+        return close_program(b, name, operand_types(recipe, signature, b), result)
     program = close_program(b, name, inputs, strengthened(b, result))
     if isinstance(recipe, Count):
         return replace(program, interface=replace(program.interface, bins=recipe.bins))
     return program
 
 
-def _element_arguments(
-    definition: Definition, signature: Signature, b: Interpreter, leaves: Iterator[int]
-) -> tuple[tuple[Value, ...], dict[str, Value]]:
-    arrays = itertools.count()
-    inputs = tuple(
-        b.leaf(Op.INPUT, next(arrays), t.dtype) if is_array_input(t) else _received(b, t, leaves)
-        for t in signature.inputs
-    )
-    params = zip(definition.declaration.params, signature.params, strict=True)
-    return inputs, {name: _received(b, kind, leaves) for name, kind in params}
-
-
-def _build_element(definition: Definition, signature: Signature, b: Interpreter) -> Value:
-    leaves, declared, recipe = itertools.count(), definition.declaration, definition.recipe
-    inputs, params = _element_arguments(definition, signature, b, leaves)
-    if isinstance(recipe, Effects):
-        b.inline(definition.function, inputs, params)
-        return NOTHING
-    try:
-        result = b.inline(definition.function, inputs, params, partial(cast_result, b, declared.returns))
-    except PathEnds:  # Every element raises, so any result of the right form will do.
-        b.reopen_failure()
-        result = 0 if isinstance(recipe, Count) else _placeholder(b, declared.returns)
-    if isinstance(recipe, Count):
-        tables.count(b, tables.received(b, next(leaves), I64), result, recipe.skip)
-        return NOTHING
-    return result
+def _build(definition: Definition, signature: Signature, b: Interpreter) -> Value:
+    """Build the spec's function, on whatever its recipe gives it."""
+    recipe = definition.recipe
+    if isinstance(recipe, Raw):
+        return _build_thread(definition, recipe, signature, b)
+    if isinstance(recipe, Cores):
+        return build_row_kernel(definition, recipe, signature, b)
+    if isinstance(recipe, Stencil):
+        return build_stencil(definition, recipe, signature, b)
+    return build_element(definition, signature, b)
 
 
 def _build_thread(definition: Definition, recipe: Raw, signature: Signature, b: Interpreter) -> Value:
     b.raw, leaves, count = RawFacts(), itertools.count(), recipe.positional
-    args = tuple(_received(b, kind, leaves, WritableArray) for kind in signature.params[:count])
+    args = tuple(received(b, kind, leaves, WritableArray) for kind in signature.params[:count])
     keywords = zip(list(definition.declaration.params)[count:], signature.params[count:], strict=True)
-    params = {name: _received(b, kind, leaves) for name, kind in keywords}
+    params = {name: received(b, kind, leaves) for name, kind in keywords}
     try:
         return b.inline(definition.function, args, params, _no_result)
     except PathEnds:
         return b.reopen_failure()
 
 
-def _placeholder(b: Builder, declared: DType | tuple[DType | None, ...] | None) -> Value:
-    if isinstance(declared, tuple):
-        return Struct(tuple, tuple(_placeholder(b, item) for item in declared))
-    return b.number((F64 if declared is None else declared).type(0))
-
-
 def _no_result(value: Value) -> None:
     if value is not None:
         raise Refusal("a raw kernel returns nothing. Store the value in an array.")
-
-
-def _received(b: Builder, kind: ParamType, leaves: Iterator[int], arrays: type = Array) -> Value:
-    if isinstance(kind, ConstantType):
-        return kind.value
-    if isinstance(kind, ScalarType):
-        return Argument(kind, next(leaves)) if kind.weak else b.slot(Slot(next(leaves), kind.dtype))
-    if isinstance(kind, EnumType):
-        return Struct(kind.cls, (Argument(WEAK_INT, next(leaves)),))
-    if isinstance(kind, ArrayType):
-        return tables.received(b, next(leaves), kind.dtype, arrays)
-    assert kind is not None
-    return struct(kind.cls, tuple(_received(b, item, leaves, arrays) for item in kind.items), b.user_method)

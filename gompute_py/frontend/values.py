@@ -5,7 +5,7 @@ not listed here, such as a module or a function, is known at compile time and st
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
@@ -113,6 +113,9 @@ class Kind:
 
     python_type: type
     noun: str
+    # A kind whose extents and addresses are numbers of the kernel's. It decides how it meets other kinds.
+    is_whole = False
+    mismatch = ""  # the reason why two of them cannot be one variable, if a general one would not help
 
     @classmethod
     def items(cls, b: Any, value: Struct) -> tuple[Value, ...]:
@@ -140,6 +143,32 @@ class Kind:
     @classmethod
     def truth(cls, b: Any, value: Struct) -> Value:
         return bool(cls.items(b, value))
+
+    @classmethod
+    def mapped(
+        cls, b: Any, function: "Elementwise", operands: Sequence[Value], others: Sequence[Value] = ()
+    ) -> Value:
+        """Apply a function to each item of the operands, of which at least one is of this kind."""
+        raise Refusal(f"a map takes numbers or arrays, and got {cls.noun}. Call it on each item.")
+
+    @classmethod
+    def element(cls, b: Any, value: Struct, positions: Sequence[Node]) -> Value:
+        """Return the item of a whole array at positions that are in bounds."""
+        raise NotImplementedError
+
+    @classmethod
+    def view(cls, b: Any, value: Struct, selection: Any) -> Struct:
+        """Return the part of a whole array that a `slicing.Selection` names."""
+        raise NotImplementedError
+
+    @classmethod
+    def agreed(cls, b: Any, values: Sequence[Struct]) -> Sequence[Struct]:
+        """Return the values that one variable holds on several paths, in a form in which they can be joined."""
+        return values
+
+
+# Takes the builder, an item of each operand, and the values that are the same for all items.
+Elementwise: TypeAlias = Callable[[Any, Sequence[Value], Sequence[Value]], Value]
 
 
 @dataclass(frozen=True, slots=True)
@@ -282,6 +311,20 @@ def kind_of(value: Value) -> type[Kind] | None:
     return value.cls if isinstance(value, Struct) and issubclass(value.cls, Kind) else None
 
 
+def kinds_among(values: Iterable[Value]) -> list[type[Kind]]:
+    """Return the kinds of these values, in the order in which they are asked to take an operation."""
+    return sorted(filter(None, map(kind_of, values)), key=lambda kind: not kind.is_whole)
+
+
+def is_whole(value: Value) -> bool:
+    return bool((kind := kind_of(value)) and kind.is_whole)
+
+
+def items_of(result: Value) -> tuple[Value, ...]:
+    """Return the items of a result that is a tuple, or else the result alone."""
+    return result.items if is_tuple(result) else (result,)
+
+
 def count_items(value: Value) -> int:
     """Return how many values a tuple holds, at any depth."""
     return sum(map(count_items, value.items)) if is_tuple(value) else 1
@@ -302,9 +345,9 @@ def describe(value: Value, depth: int = 0) -> str:
         shown = [describe(item, depth + 1) for item in value.items[: _SHOWN_ITEMS if depth < 3 else 0]]
         return f"a tuple ({', '.join(shown + ['...'] * (len(shown) < len(value.items)))})"
     if isinstance(value, Struct) and value.cls in ARRAY_NAMES:
-        return f"a {ARRAY_NAMES[value.cls]} of {value.items[3]}"
+        return f"a {ARRAY_NAMES[value.cls]} of {value.items[1]}"
     if container := kind_of(value):
-        return container.noun
+        return f"{container.noun} of {value.items[1]}" if container.is_whole else container.noun
     if isinstance(value, Struct) and value.cls is Text:
         return "a string with a computed number in it"
     if isinstance(value, Struct | Subclassed):

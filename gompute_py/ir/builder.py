@@ -1,6 +1,6 @@
 """Builds the nodes and blocks of a program, and folds operations on constants as it goes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gompute_py.core.dtypes import BOOL, Array, DType
@@ -63,6 +63,31 @@ class ProgramBuilder:
         self.block.exit = Branch(sides, (condition,), rare)
         return sides
 
+    def either(
+        self, condition: Node, then: Callable[[], Sequence[Node]], otherwise: Callable[[], Sequence[Node]]
+    ) -> list[Node]:
+        """Build `then() if condition else otherwise()` as a branch."""
+        joined = Block()
+        for side, build in zip(self.branch(condition), (then, otherwise), strict=True):
+            self.block = side
+            values = tuple(build())
+            self.block.exit = Jump(joined, values)
+        joined.params, self.block = [Node(Op.MERGED, value.dtype) for value in values], joined
+        return list(joined.params)
+
+    def repeat(
+        self, count: Node, step: Callable[[Node, list[Node]], Sequence[Node]], values: Sequence[Node] = ()
+    ) -> list[Node]:
+        """Build `for index in range(count): values = step(index, values)`, and return the last values."""
+        first = self.constant(0, count.dtype), *values
+        header = Block([Node(Op.MERGED, value.dtype) for value in first])
+        self.block.exit, self.block, (index, *carried) = Jump(header, first), header, header.params
+        self.block, after = self.branch(self.op(Op.LT, index, count))
+        following = step(index, carried)
+        self.block.exit = Jump(header, (self.op(Op.ADD, index, 1), *following))
+        self.block = after
+        return carried
+
     def fail_if(self, condition: Node, fault: Fault) -> None:
         """End the element at a fault. If it ran on with a made-up value, a loop might never stop."""
         if condition.op is Op.CONSTANT and not condition.value:
@@ -70,6 +95,11 @@ class ProgramBuilder:
         self.block, rest = self.branch(condition)
         self.fail(fault)
         self.block = rest
+
+    def trap_if(self, condition: Node, fault: Fault) -> None:
+        """Stop a kernel that takes rows at a fault. Unlike `fail_if`, this makes no branch."""
+        if condition.op is not Op.CONSTANT or condition.value:
+            self.append(Node(Op.TRAP, BOOL, (condition,), fault))
 
     def report(self, code: int) -> None:
         """Put a `Fault`, or the code of a notice, in the error word."""

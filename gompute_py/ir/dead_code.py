@@ -30,6 +30,18 @@ def find_sources(graph: Graph[Block], nodes: Iterable[Node], *, conditions: bool
     return reachable(nodes, operands)
 
 
+def find_address_sources(graph: Graph[Block], nodes: Iterable[Node]) -> set[Node]:
+    """Return some addresses and all those that they may have been chosen from, or be offsets from."""
+    incoming = find_incoming(graph)
+
+    def operands(node: Node) -> Sequence[Node]:
+        if node.op is Op.SELECT:
+            return node.args[1:]
+        return node.args[:1] if node.op is Op.ADD else incoming.get(node, node.args)
+
+    return reachable(nodes, operands)
+
+
 def remove_unused(graph: Graph[Block]) -> None:
     """Drop the nodes and block parameters on which no result, branch or effect depends."""
     roots: list[Node] = []

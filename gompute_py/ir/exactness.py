@@ -116,7 +116,7 @@ class _Checker:
             return node.args[1:] if mark_of(node) in ARITHMETIC else ()
         if node.op is Op.MARK:
             return () if node.value is Mark.INDEX else node.args[:1]
-        carries = node.dtype.kind in "iu" and node.op not in (Op.LOAD, Op.ATOMIC)
+        carries = node.dtype.kind in "iu" and node.op not in (Op.LOAD, Op.ATOMIC, Op.FOLD)
         return node.args if carries or (node.op in COMPARISONS and flaw is _Flaw.NAN) else ()
 
     # Rewriting.

@@ -21,7 +21,7 @@ from gompute_py.ir.finishing import finish
 from gompute_py.ir.folding import FOLDABLE
 from gompute_py.ir.graph import Graph
 from gompute_py.ir.math_functions import Math, result_types
-from gompute_py.ir.program import Block, Branch, Jump, Node, Op, Program, Reduction, Stage
+from gompute_py.ir.program import Block, Branch, Jump, Node, Op, Program, Reduction, Stage, Sweep
 from gompute_py.ir.splitting import is_long, split
 
 # Returns the program that computes a function of these operand types. Input k is operand k.
@@ -60,14 +60,21 @@ def _expand(program: Program, library: Library, known: dict[Hashable, Program]) 
     if (steps := program.reduction) is not None:
         steps = Reduction(*(_expand(p, library, known) for p in (steps.again, steps.combine, steps.finish)))
     expanded = replace(program, stage=Stage.EXPANDED, reduction=steps)
-    if not (is_long(program) or any(node.op is Op.MATH for node in program.all_nodes())):
+    if not (is_long(program) or program.sweeps or any(node.op is Op.MATH for node in program.all_nodes())):
         return expanded
+    sweeps = {sweep: _expand_sweep(sweep, library, known) for sweep in program.sweeps}
     called = _choose_calls(program, library)
     for code in dict.fromkeys(called.values()):
         known[code] = known.get(code) or _expand_alone(code, library, known)
     b = ProgramBuilder()
-    b.close(_Copier(b, library, calls={node: known[code] for node, code in called.items()}).copy(program))
+    calls = {node: known[code] for node, code in called.items()}
+    b.close(_Copier(b, library, calls=calls, sweeps=sweeps).copy(program))
     return split(finish(replace(expanded, entry=b.entry)), known)
+
+
+def _expand_sweep(sweep: Sweep, library: Library, known: dict[Hashable, Program]) -> Sweep:
+    combine = sweep.combine and _expand(sweep.combine, library, known)
+    return replace(sweep, body=_expand(sweep.body, library, known), combine=combine)
 
 
 def _expand_alone(code: Program, library: Library, known: dict[Hashable, Program]) -> Program:
@@ -122,7 +129,8 @@ def _specialised(library: Library, use: _Use) -> tuple[int, tuple[Node | None, .
 class _Copier:
     """Copies one program into a builder. `inputs` replace the program's own, if they are given.
 
-    `calls` holds the math operations that become calls, each with its function.
+    `calls` holds the math operations that become calls, each with its function. `sweeps` holds the
+    expanded form of each sweep.
     """
 
     def __init__(
@@ -131,7 +139,9 @@ class _Copier:
         library: Library,
         inputs: Sequence[Node] | None = None,
         calls: dict[Node, Program] | None = None,
+        sweeps: dict[Sweep, Sweep] | None = None,
     ) -> None:
+        self._sweeps = sweeps or {}
         self._b, self._library, self._inputs, self._calls = b, library, inputs, calls or {}
         self._copies: dict[Node, Node] = {}
         # For each block that is still to copy: the new blocks that lead to it, and the values that they pass.
@@ -191,6 +201,8 @@ class _Copier:
                     code = self._library(function, tuple(arg.dtype for arg in args))
                     spliced[function, args] = _Copier(b, self._library, args).copy(code)
                 copy = spliced[function, args][result]
+            elif node.op in (Op.SWEEP, Op.FOLD):
+                copy = b.append(Node(node.op, node.dtype, args, (self._sweeps[node.value[0]], node.value[1])))
             else:
                 copy = b.append(Node(node.op, node.dtype, args, node.value))
             self._copies[node] = copy

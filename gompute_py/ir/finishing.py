@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gompute_py.ir.dead_code import remove_unused
 from gompute_py.ir.graph import reachable
+from gompute_py.ir.layout import ASSUMED_TRIPS
 from gompute_py.ir.program import Block, Branch, Memory, Node, Op, Program
 from gompute_py.ir.verifier import verify
 
-_ASSUMED_TRIPS = 16
 _MAX_COUNTED_DEPTH = 3
 _OPERATIONS_PER_ATOMIC = 200  # about what it takes to fetch a cache line from another core
 
@@ -22,7 +22,7 @@ def finish(program: Program) -> Program:
     remove_unused(graph)
     verify(program)
     depths = Counter(block for members in graph.loops.values() for block in members)
-    trips = {block: _ASSUMED_TRIPS ** min(depths[block], _MAX_COUNTED_DEPTH) for block in graph.order}
+    trips = {block: ASSUMED_TRIPS ** min(depths[block], _MAX_COUNTED_DEPTH) for block in graph.order}
     usual = reachable([program.entry], _usual_successors)
     operations = sum(_operations_in(block) * trips[block] for block in usual)
     atomics = sum(trips[block] for block in graph.order for node in block.nodes if _may_contend(node))
@@ -30,7 +30,7 @@ def finish(program: Program) -> Program:
         program.interface,
         can_fail=any(node.can_fail for block in graph.order for node in block.nodes),
         operations=operations,
-        has_loops=any(b in graph.loops or any(f.interface.has_loops for f in b.calls()) for b in usual),
+        has_loops=any(b in graph.loops or _loops_in(b) for b in usual),
         contended=operations < atomics * _OPERATIONS_PER_ATOMIC,
     )
     return replace(program, interface=interface)
@@ -43,7 +43,12 @@ def _may_contend(node: Node) -> bool:
 
 def _operations_in(block: Block) -> int:
     own = sum(node.op is not Op.CALL for node in block.nodes)
-    return own + sum(function.interface.operations for function in block.calls())
+    swept = sum(each.interface.operations + 1 for sweep in block.sweeps() for each in sweep.programs)
+    return own + sum(function.interface.operations for function in block.calls()) + swept * ASSUMED_TRIPS
+
+
+def _loops_in(block: Block) -> bool:
+    return bool(block.sweeps()) or any(function.interface.has_loops for function in block.calls())
 
 
 def _usual_successors(block: Block) -> tuple[Block, ...]:

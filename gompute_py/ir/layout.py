@@ -8,6 +8,7 @@ element's value is in the other bits of its address. So it broadcasts and stride
 """
 
 from gompute_py.core.dtypes import F16, DType
+from gompute_py.core.slots import Form
 from gompute_py.ir.program import Interface
 
 LINE = 64  # bytes in a CPU's cache line
@@ -20,6 +21,12 @@ SHUFFLE_LANES = 32  # an NVIDIA warp, and a whole or a half AMD wave
 INDEX_ADDRESS = -(1 << 63)
 INDEX_STRIDE = 32  # larger than any element, so that an index is never taken for a contiguous array
 MAX_INDEX = (1 << 63) // INDEX_STRIDE
+ASSUMED_TRIPS = 16  # of each loop and each sweep, in an interface's estimate of its operations
+NARROW_LANES = 8  # the rows that the CPU takes at a step if they lie apart
+ROW_SHARES = 32  # The CPU's pool counts a row as this many elements, so that a few long rows can wake it.
+SHARING_THREADS = 256  # the most that share a row on a GPU
+
+_WIDE_BYTES, _CHEAP_WIDE_BYTES, _CHEAP_OPERATIONS = 256, 1024, 16 * ASSUMED_TRIPS
 
 
 def can_count(dtype: DType) -> bool:
@@ -30,6 +37,20 @@ def can_count(dtype: DType) -> bool:
 def cpu_fold_depth(interface: Interface) -> int:
     """A span is the least that a thread takes, so a costly kernel has short ones."""
     return 3 if interface.operations < 100 and not interface.has_loops else 1
+
+
+def wide_lanes(interface: Interface) -> int:
+    """Return how many rows the CPU takes at a step if they lie side by side, or 0 if none can.
+
+    A loop down such rows reads a strip of the array, and only a wide strip lets memory keep up.
+    """
+    reach = interface.rows.reach if interface.rows else ()
+    is_edge = bool(reach) and any(slot.form is Form.WORD for slot in interface.slots)
+    if is_edge or any(dtype.kind == "c" for dtype in interface.operands):
+        return 0
+    is_cheap = interface.has_loops and interface.operations <= _CHEAP_OPERATIONS
+    size = _CHEAP_WIDE_BYTES if is_cheap and not (interface.rows and interface.rows.scratch) else _WIDE_BYTES
+    return size // max(4, *(dtype.itemsize for dtype in interface.inputs or interface.outputs))
 
 
 def axis_words(operands: int) -> int:

@@ -15,11 +15,13 @@ _THREAD_NAMES = [
 
 
 def format_program(program: Program) -> str:
-    """Return the text of a program, followed by those of its reduction's steps and of its functions."""
+    """Return the text of a program, followed by those of its steps, its sweeps and its functions."""
     programs = {program.name: program}
     if (steps := program.reduction) is not None:
         named = {"again": steps.again, "combine": steps.combine, "finish": steps.finish}
         programs |= {f"{program.name}.{name}": step for name, step in named.items()}
+    for number, sweep in enumerate(program.sweeps):
+        programs |= dict(zip((f"@sweep.{number}", f"@sweep.{number}.combine"), sweep.programs, strict=False))
     titles = _titles(programs.values())
     programs |= {title: function for function, title in titles.items()}
     return "\n\n".join(Printer(each, titles).format(title) for title, each in programs.items())
@@ -61,6 +63,10 @@ class Printer:
             function, result = node.value
             text = f"call {self._titles.get(function, '@' + function.name)}({self._names(node.args)})"
             text += f"[{result}]" if len(function.interface.outputs) > 1 else ""
+        if node.op in (Op.SWEEP, Op.FOLD):
+            sweep, result = node.value
+            text = f"{_mnemonic(node)} @sweep.{self._program.sweeps.index(sweep)}({self._names(node.args)})"
+            text += f"[{result}]" if node.op is Op.FOLD else ""
         return f"{self._name(node)}: {short_name(node.dtype)} = {text}" if _has_value(node) else text
 
     def format_exit(self, block: Block) -> str:
@@ -83,7 +89,10 @@ class Printer:
         (source, part), interface = node.value, self._program.interface
         if node.op is Op.SLOT:
             form = "" if source.form is Form.VALUE else f".{source.form.name.lower()}"
-            name, is_complex = f"param{source.leaf}{form}", parts_of(source.dtype)[1] == 2
+            name = f"param{source.leaf}{form}{source.axis or ''}"
+            is_complex = parts_of(source.dtype)[1] == 2
+        elif interface.rows:
+            return f"row{source}"
         elif interface.raw and source < len(THREAD_INPUTS):
             return _THREAD_NAMES[int(source)]
         else:

@@ -6,16 +6,20 @@ library, so no kernel can ask LLVM for something that a target lacks.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, StrEnum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from gompute_py.core.dtypes import U32, DType
+from gompute_py.core.dtypes import I64, U32, DType
 from gompute_py.core.grid import Atomic as Atomic
+from gompute_py.core.rows import Rows
 from gompute_py.core.slots import Slot
 from gompute_py.ir.graph import Graph
 from gompute_py.ir.notices import Notice
+
+_T = TypeVar("_T")
 
 
 class Op(Enum):
@@ -65,8 +69,14 @@ class Op(Enum):
     FAIL = auto()  # value: a Fault or a notice's code, which goes into the error word
     UPDATE = auto()  # condition, address, operand; value: an Update
 
+    # Only a kernel that takes rows has these three. Its inputs are the i64 addresses of its operands' rows.
+    TRAP = auto()  # a condition; value: a Fault, which leaves all the results of the run unspecified
+    SWEEP = auto()  # value: (Sweep, 0); it stores the body's results
+    FOLD = auto()  # value: (Sweep, which part of the total); the total of no items is unspecified
+
+    STORE = auto()  # address, operand; value: a Memory; a raw kernel has it too
+
     # Only a raw kernel has the rest. Its inputs are the twelve u32 of `THREAD_INPUTS`.
-    STORE = auto()  # address, operand; value: a Memory
     ATOMIC = auto()  # address, operand, and what CAS expects; value: (Atomic, Memory); gives what was there
     BARRIER = auto()
     SHUFFLE = auto()  # a u32, and a u32 mask below 32; gives the partner's, if it is present
@@ -75,7 +85,7 @@ class Op(Enum):
 
 LEAVES = (Op.CONSTANT, Op.INPUT, Op.SLOT, Op.MERGED)
 COMPARISONS = (Op.LT, Op.LE, Op.EQ, Op.NE)
-EFFECTS = (Op.FAIL, Op.UPDATE, Op.STORE, Op.ATOMIC, Op.BARRIER)
+EFFECTS = (Op.FAIL, Op.UPDATE, Op.TRAP, Op.SWEEP, Op.STORE, Op.ATOMIC, Op.BARRIER)
 
 # The x, y and z of a thread's index, its block's index, the block's size and the grid's size.
 THREAD_INPUTS = (U32,) * 12
@@ -120,10 +130,14 @@ class Fault(IntEnum):
     NEGATIVE_ARGUMENT = 18
     UNEQUAL_LENGTHS = 19
     RECURSION = 20
+    NOTHING = 21
+    ROW_SHAPES = 22
+    RESULT_SHAPE = 23
+    EXTENT = 24
 
     def exception(self, kernel: str) -> Exception:
-        if self is Fault.RANGE_STEP:
-            return ValueError(f"{kernel}: range() got a step of zero")
+        if self in _VALUE_ERRORS:
+            return ValueError(f"{kernel}: {_VALUE_ERRORS[self]}")
         if self is Fault.RECURSION:
             return RecursionError(
                 f"{kernel}: a function called itself more than {MAX_RECURSION} levels deep. "
@@ -133,25 +147,6 @@ class Fault(IntEnum):
             return OverflowError(
                 f"{kernel}: a Python integer outgrew 64 bits. Compute it as a float, as in 'f = 1.0', "
                 "or make it wrap with a mask or a cast such as g.i64(n)"
-            )
-        if self is Fault.NEGATIVE_POWER:
-            return ValueError(
-                f"{kernel}: an integer to a negative power is no integer. "
-                "Make the base a float, as in 10.0 ** -n"
-            )
-        if self is Fault.NEGATIVE_ARGUMENT:
-            return ValueError(
-                f"{kernel}: math.factorial, comb, perm or isqrt got a negative number, isclose a negative "
-                "tolerance, or nextafter negative steps. Test the number first"
-            )
-        if self is Fault.UNEQUAL_LENGTHS:
-            return ValueError(f"{kernel}: np.interp needs as many values as points, and at least one")
-        if self is Fault.SHUFFLE_MASK:
-            return ValueError(f"{kernel}: the mask of g.shuffle_xor must be from 0 to 31")
-        if self is Fault.NO_PARTNER:
-            return ValueError(
-                f"{kernel}: g.shuffle_xor named a thread that has returned, or that the block does not have. "
-                "Keep all 32 threads of a group running, and give the spare ones a neutral value"
             )
         if self is Fault.PARTED:
             return RuntimeError(
@@ -166,6 +161,37 @@ class Fault(IntEnum):
         return IndexError(f"{kernel}: {'tuple' if self is Fault.TUPLE_INDEX else 'array'} index out of range")
 
 
+_VALUE_ERRORS = {
+    Fault.RANGE_STEP: "range() got a step of zero",
+    Fault.NEGATIVE_POWER: (
+        "an integer to a negative power is no integer. Make the base a float, as in 10.0 ** -n"
+    ),
+    Fault.NEGATIVE_ARGUMENT: (
+        "math.factorial, comb, perm or isqrt got a negative number, isclose a negative "
+        "tolerance, or nextafter negative steps. Test the number first"
+    ),
+    Fault.UNEQUAL_LENGTHS: "np.interp needs as many values as points, and at least one",
+    Fault.SHUFFLE_MASK: "the mask of g.shuffle_xor must be from 0 to 31",
+    Fault.NO_PARTNER: (
+        "g.shuffle_xor named a thread that has returned, or that the block does not have. "
+        "Keep all 32 threads of a group running, and give the spare ones a neutral value"
+    ),
+    Fault.NOTHING: (
+        "a slice is empty, or where= or skipna has left nothing of it, so it has no least or greatest "
+        "element. Leave such slices out"
+    ),
+    Fault.ROW_SHAPES: "the shapes of two rows do not broadcast. Slice them to the same length",
+    Fault.RESULT_SHAPE: (
+        "a result does not have the shape that the signature gives it. Return a row of that length, or give "
+        "the result an axis of its own, as in '(n)->(m)', and pass out="
+    ),
+    Fault.EXTENT: (
+        "a new array's length is negative, or is more than follows from the lengths of the kernel's arrays. "
+        "Make the array as long as it can ever be, and use a slice of it"
+    ),
+}
+
+
 @dataclass(eq=False, slots=True, repr=False)  # A `repr` would follow every path to it.
 class Node:
     """One value. Its type is bool, an integer type, f32 or f64."""
@@ -177,7 +203,14 @@ class Node:
 
     @property
     def can_fail(self) -> bool:
-        return self.op is Op.FAIL or (self.op is Op.CALL and self.value[0].interface.can_fail)
+        return self.op in (Op.FAIL, Op.TRAP) or any(each.interface.can_fail for each in self.programs)
+
+    @property
+    def programs(self) -> tuple["Program", ...]:
+        """The programs that it runs."""
+        if self.op is Op.CALL:
+            return (self.value[0],)
+        return self.value[0].programs if self.op in (Op.SWEEP, Op.FOLD) else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +251,9 @@ class Block:
         calls = dict.fromkeys((node.value[0], node.args) for node in self.nodes if node.op is Op.CALL)
         return [function for function, _ in calls]
 
+    def sweeps(self) -> list["Sweep"]:
+        return list(dict.fromkeys(node.value[0] for node in self.nodes if node.op in (Op.SWEEP, Op.FOLD)))
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -240,10 +276,18 @@ class Interface:
     # The functions through which its threads work together. Bundles store it under this name, from a
     # release in which they had no CPU form.
     needs_gpu: tuple[str, ...] = ()
+    rows: Rows | None = None  # It is None unless the program gets its operands by address.
 
     @property
     def operands(self) -> tuple[DType, ...]:
-        return self.inputs + self.outputs
+        return self.inputs + self.outputs + tuple(row.dtype for row in (self.rows or Rows()).scratch)
+
+    @property
+    def of_program(self) -> "Interface":
+        """The interface with the types that the program itself takes and returns."""
+        if self.rows:
+            return replace(self, inputs=(I64,) * len(self.operands), outputs=(), rows=None)
+        return replace(self, inputs=THREAD_INPUTS) if self.raw else self
 
     @property
     def widest(self) -> int:
@@ -280,6 +324,44 @@ class Reduction:
     again: "Program"  # an accumulator as it is, for the later rounds
     combine: "Program"  # two accumulators to one
     finish: "Program"  # the last accumulator to the result
+
+
+class SweepOperands(NamedTuple, Generic[_T]):
+    """The operands of a sweep. A stream is an i64 address and a stride in bytes."""
+
+    length: _T
+    lanes: _T  # `tree.LANES`, or 1 to fold the items as the tree folds those of one lane
+    reads: list[tuple[_T, _T]]
+    writes: list[tuple[_T, _T]]
+    others: list[_T]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """A pass over a row, whose items are independent. Each backend runs them in the way that suits it.
+
+    The body takes an item of each stream that is read, and then values that are the same for all items. Its
+    results are stored, or else combined in the order of `core.tree`. It has the slots of its kernel.
+    """
+
+    body: "Program"
+    counts: tuple[bool, ...]  # whether each stream that is read gives its addresses, and not what is there
+    combine: "Program | None" = None
+
+    @property
+    def programs(self) -> tuple["Program", ...]:
+        return (self.body,) if self.combine is None else (self.body, self.combine)
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(dtype.itemsize for dtype in self.body.interface.outputs) if self.combine else 0
+
+    def split(self, args: Sequence[_T]) -> SweepOperands[_T]:
+        length, lanes, *rest = args
+        count = len(self.counts) + (0 if self.combine else len(self.body.interface.outputs))
+        streams = list(zip(rest[: 2 * count : 2], rest[1 : 2 * count : 2], strict=True))
+        first = len(self.counts)
+        return SweepOperands(length, lanes, streams[:first], streams[first:], rest[2 * count :])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -331,6 +413,10 @@ class Program:
     def functions(self) -> tuple["Program", ...]:
         """Return each function that it reaches, once and after all that this function calls."""
         return tuple(dict.fromkeys(f for callee in self.calls for f in (*callee.functions, callee)))
+
+    @cached_property
+    def sweeps(self) -> tuple[Sweep, ...]:
+        return tuple(dict.fromkeys(sweep for block in self.graph.order for sweep in block.sweeps()))
 
     @cached_property
     def inlined_size(self) -> int:

@@ -106,7 +106,7 @@ class Ranges:
     def _leaf_range(self, node: Node) -> Range:
         if node.op is Op.CONSTANT:
             return int(node.value), int(node.value)
-        if node.op is Op.SLOT and node.value[0].form is Form.LENGTH:
+        if node.op is Op.SLOT and node.value[0].form in (Form.LENGTH, Form.WORD):
             return 0, _MAX_LENGTH
         if node.op is Op.INPUT and self._raw and node.value[0] in _THREAD_AXES:
             return 0, MAX_BLOCK_SIZE

@@ -25,8 +25,9 @@ _PER_CROSSING = 6  # what a part must weigh for each value that enters or leaves
 _CUTS_PER_PART = 4
 _MAX_EXITS, _MAX_CROSSINGS = 6, 64
 # Only these stay in the kernel's own function, where the entry points' code can see them.
-_PINNED = frozenset({*EFFECTS, Op.SHUFFLE, Op.PRESENT}) - {Op.FAIL}
-_PINNED_IF_RAW = _PINNED | {Op.FAIL, Op.LOAD}
+_PINNED = frozenset({*EFFECTS, Op.SHUFFLE, Op.PRESENT, Op.FOLD}) - {Op.FAIL}
+_PINNED_IF_ROWS = _PINNED | {Op.LOAD}
+_PINNED_IF_RAW = _PINNED_IF_ROWS | {Op.FAIL}
 
 
 def _weight(block: Block) -> int:
@@ -84,7 +85,8 @@ class _Splitter:
     def __init__(self, program: Program, cuts: set[Block], in_parts: bool, known: dict[Hashable, Program]):
         self._program, self._graph, self._cuts = program, program.graph, cuts
         self._in_parts, self._known = in_parts, known
-        self._pinned = _PINNED_IF_RAW if program.interface.raw else _PINNED
+        interface = program.interface
+        self._pinned = _PINNED_IF_RAW if interface.raw else _PINNED_IF_ROWS if interface.rows else _PINNED
         self._uses = Counter(arg for block in self._graph.order for arg in operands_in(block))
         self._nesting = Nesting(self._graph)
         self._taken: set[Block] = set()  # those that are still on the stack, but have left with a region

@@ -6,16 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, ELEMENT_TYPES, F32, I64, U16, U32, DType, parts_of, short_name
+from gompute_py.core.dtypes import (
+    BOOL,
+    ELEMENT_TYPES,
+    F32,
+    I64,
+    U16,
+    U32,
+    DType,
+    part_types,
+    parts_of,
+    short_name,
+)
 from gompute_py.core.grid import Atomic
 from gompute_py.ir.math_functions import Math, result_types
 from gompute_py.ir.printer import Printer
 from gompute_py.ir.program import (
     COMPARISONS,
     LEAVES,
-    THREAD_INPUTS,
     Block,
     Branch,
+    Interface,
     Jump,
     Memory,
     Node,
@@ -23,12 +34,14 @@ from gompute_py.ir.program import (
     Program,
     Return,
     Stage,
+    Sweep,
     Update,
 )
 
 _REGISTER_TYPES = frozenset(parts_of(dtype)[0] for dtype in ELEMENT_TYPES)
-_RAW_ONLY = (Op.STORE, Op.ATOMIC, Op.BARRIER, Op.SHUFFLE, Op.PRESENT)
-_NO_VALUE = (Op.FAIL, Op.UPDATE, Op.STORE, Op.BARRIER)
+_ROWS_ONLY = (Op.TRAP, Op.SWEEP, Op.FOLD)
+_RAW_ONLY = (Op.ATOMIC, Op.BARRIER, Op.SHUFFLE, Op.PRESENT)
+_NO_VALUE = (Op.FAIL, Op.UPDATE, Op.TRAP, Op.SWEEP, Op.STORE, Op.BARRIER)
 
 # The operations whose operands all have one type: how many each takes, and the kinds of type it allows.
 _UNIFORM: dict[Op, tuple[int, str]] = {
@@ -73,7 +86,7 @@ def _check_control_flow(program: Program) -> _Problems:
     if len(returns) != 1:
         yield (returns or graph.order)[-1], None, f"the program has {len(returns)} returns, and needs one"
 
-    outputs = [part for part, count in map(parts_of, program.interface.outputs) for _ in range(count)]
+    outputs = part_types(program.interface.of_program.outputs)
     for block in graph.order:
         given = [arg.dtype for arg in block.exit.args]
         if isinstance(block.exit, Jump):
@@ -97,6 +110,7 @@ def _check_control_flow(program: Program) -> _Problems:
 
 
 def _check_operations(program: Program) -> _Problems:
+    rows = program.interface.rows
     for block in program.graph.order:
         for param in block.params:
             if param.op is not Op.MERGED or param.args or param.dtype not in _REGISTER_TYPES:
@@ -106,7 +120,9 @@ def _check_operations(program: Program) -> _Problems:
                 yield block, node, "a leaf stands among a block's operations"
             elif node.op is Op.MATH and program.stage is Stage.EXPANDED:
                 yield block, node, "a math function was not expanded"
-            elif node.op in _RAW_ONLY and not program.interface.raw:
+            elif node.op in _ROWS_ONLY and not rows:
+                yield block, node, "only a kernel that takes rows may use this operation"
+            elif (node.op in _RAW_ONLY or (node.op is Op.STORE and not rows)) and not program.interface.raw:
                 yield block, node, "only a raw kernel may use this operation"
             elif not _is_well_typed(node):
                 yield block, node, f"the operation does not fit ({_names([arg.dtype for arg in node.args])})"
@@ -151,6 +167,16 @@ def _fits_special(op: Op, dtype: DType, types: tuple[DType, ...], value: Any) ->
             return types == (I64,)
         case (Op.FAIL, [], int()) | (Op.BARRIER, [], _):
             return True
+        case Op.TRAP, _, int():
+            return types == (BOOL,)
+        case Op.SWEEP | Op.FOLD, _, (Sweep() as sweep, int(result)):
+            others, interface = sweep.split(types).others, sweep.body.interface
+            is_total = op is Op.FOLD and (result, dtype) in enumerate(part_types(interface.outputs))
+            return (
+                set(types[: len(types) - len(others)]) == {I64}
+                and tuple(others) == interface.inputs[len(sweep.counts) :]
+                and (is_total if sweep.combine else op is Op.SWEEP)
+            )
         case Op.UPDATE, [_, _, operand], Update():
             return types == (BOOL, I64, operand if value is Update.STORE else I64)
         case Op.STORE, [address, _], Memory():
@@ -166,7 +192,7 @@ def _fits_special(op: Op, dtype: DType, types: tuple[DType, ...], value: Any) ->
 
 def _check_uses(program: Program) -> _Problems:
     """Check that each node is defined once, and on every path to each of its uses."""
-    graph = program.graph
+    graph, interface = program.graph, program.interface.of_program
     # The order of the blocks puts a dominator first, so a valid operand is here by the time it is used.
     homes: dict[Node, Block] = {}
 
@@ -174,7 +200,7 @@ def _check_uses(program: Program) -> _Problems:
         for arg in args:
             home = homes.get(arg)
             if home is None and arg.op in LEAVES and arg.op is not Op.MERGED:
-                if not _is_valid_leaf(arg, program):
+                if not _is_valid_leaf(arg, interface):
                     return f"an operand is not a valid {arg.op.name.lower()} of its type"
             elif home is not block and (home is None or not graph.dominates(home, block)):
                 return "an operand is not defined on every path to its use"
@@ -191,12 +217,11 @@ def _check_uses(program: Program) -> _Problems:
             yield block, None, problem
 
 
-def _is_valid_leaf(leaf: Node, program: Program) -> bool:
+def _is_valid_leaf(leaf: Node, interface: Interface) -> bool:
     if leaf.op is Op.CONSTANT:
         is_scalar = isinstance(leaf.value, np.generic)
         return is_scalar and leaf.value.dtype == leaf.dtype and leaf.dtype in _REGISTER_TYPES
-    (source, part), interface = leaf.value, program.interface
-    inputs = THREAD_INPUTS if interface.raw else interface.inputs
+    (source, part), inputs = leaf.value, interface.inputs
     if source not in (range(len(inputs)) if leaf.op is Op.INPUT else interface.slots):
         return False
     dtype, count = parts_of(inputs[source] if leaf.op is Op.INPUT else source.dtype)

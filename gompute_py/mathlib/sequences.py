@@ -73,3 +73,39 @@ def rising_horner(coefficients: Any, x: Any, kind: type) -> Any:
     for position in range(len(coefficients) - 2, -1, -1):
         total = total * x + kind(coefficients[position])
     return total
+
+
+def bin_of(edge: Reader, bins: int, low: float, high: float, x: Real) -> Integer:
+    """Return the bin whose edges hold `x`, or -1. The last bin holds its upper edge too."""
+    if not low <= x <= high:
+        return np.int64(-1)
+    # The edges are rounded, so an estimate may be one bin out.
+    estimate = np.int64((np.float64(x) / 2 - low / 2) / (high / 2 - low / 2) * bins)
+    number = np.minimum(np.maximum(estimate, 0), bins - 1)
+    is_above = (x >= edge(number + 1)) & (number < bins - 1)
+    return np.int64(number + is_above - (x < edge(number)))
+
+
+# The rest take a row.
+
+
+def left_sum(row: Any, /, start: Any = 0) -> Any:
+    for item in row:
+        start = start + item
+    return start
+
+
+def left_extreme(choose: Callable[[Any, Any], Any], row: Any) -> Any:
+    best = row[0]
+    for item in row[1:]:
+        best = choose(best, item)
+    return best
+
+
+def accumulate(ufunc: np.ufunc, result: Any, row: Any) -> Any:
+    """Fill `result` with a row's running totals, from the left."""
+    total = result.dtype.type(0)
+    for k in range(len(row)):
+        total = ufunc(total, row[k]) if k else result.dtype.type(row[k])
+        result[k] = total
+    return result

@@ -91,6 +91,12 @@ class Bincount(CombiningOperation):
         return sum(parts)
 
 
+def check_bins(bins: Any) -> int:
+    if whole_number(bins, "bins") < 1:
+        raise ValueError(f"bins must be 1 or more, not {bins}")
+    return int(bins)
+
+
 def bincount(
     function: Callable[..., Any] | None = None,
     /,
@@ -105,7 +111,5 @@ def bincount(
 
     Any other number raises IndexError, or is dropped with `out_of_range="skip"`. It works as a decorator.
     """
-    if whole_number(bins, "bins") < 1:
-        raise ValueError(f"bins must be 1 or more, not {bins}")
     options = Options(name, block_size, dtypes, callers_scope())
-    return over_elements(Bincount, function, options, Count(int(bins), skips(out_of_range)))
+    return over_elements(Bincount, function, options, Count(check_bins(bins), skips(out_of_range)))

@@ -27,7 +27,8 @@ def fuse(
     """One spec that passes each map's results to the next as its inputs, with no array between them.
 
     It takes the first stage's inputs, and the parameters of all. Stages that name the same parameter
-    share its value. A stage may be a plain function, and the last may be a reduction or a bincount.
+    share its value. A stage may be a plain function, and one may be a row kernel or a stencil. Or else the
+    last may be a reduction, a scan, a bincount or a histogram.
     """
     if not stages:
         raise TypeError("fuse needs at least one spec")
@@ -36,26 +37,33 @@ def fuse(
         s if isinstance(s, KernelSpec) else KernelSpec(Map, s, Options(None, 256, None, scope))
         for s in stages
     ]
-    *maps, last = specs
-    final = definition_of(last)
-    if wrong := [spec for spec in maps if not definition_of(spec).inlines] + (
-        [] if final.fusable else [last]
-    ):
-        shown = f"<gompute_py.{definition_of(wrong[0]).constructor} {wrong[0].__name__}>"
-        raise TypeError(f"{shown} cannot be fused there. Stages are maps, and the last may also reduce")
-    # A last stage that is no map lends its function, as a map, and its recipe goes to the whole.
-    plain = Options(last.__name__, 256, None, {})
-    maps.append(last if final.inlines else KernelSpec(Map, final.function, plain, None, final.declaration))
+    # The one stage that is no map gives its kind and its recipe to the whole.
+    place = next((k for k, spec in enumerate(specs) if not definition_of(spec).inlines), len(specs) - 1)
+    main, before, after = definition_of(specs[place]), specs[:place], specs[place + 1 :]
+    is_placed = main.fusable and (main.is_stage or not after)
+    for wrong in [specs[place]] * (not is_placed) + [
+        spec for spec in after if not definition_of(spec).inlines
+    ]:
+        raise TypeError(
+            f"<gompute_py.{definition_of(wrong).constructor} {wrong.__name__}> cannot be fused there. Stages are "
+            "maps, with at most one row kernel or stencil among them, or else one reduction or scan at the end"
+        )
+    plain = Options(main.name, 256, None, {})
+    stage = specs[place] if main.is_stage else KernelSpec(Map, main.function, plain, None, main.declaration)
+    maps = [*before, stage, *after]
 
     declaration = _merged(maps)
+    recipe = main.fused_recipe(
+        declaration if before else None, definition_of(after[-1]).declaration if after else None
+    )
     options = Options(
         "_".join(spec.__name__ for spec in specs) if name is None else name, block_size, dtypes, {}
     )
     fused = KernelSpec(
-        type(final),
+        type(main),
         _chained(maps, declaration),
         inherit_dtypes(options, specs[0]),
-        final.recipe,
+        recipe,
         declaration,
     )
     fused.__doc__ = f"One loop that applies {', then '.join(spec.__name__ for spec in specs)}."

@@ -43,6 +43,10 @@ class Gather(IndexedOperation, Map):
     def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
         elements = [self.read_indices(reader, inputs, params)]
         src = reader.array(inputs[0], None, f"{self.name}: src")
+        if src.ndim != 1:
+            raise ValueError(
+                f"{self.name}: src must be a 1-D array, and has shape {src.shape}. Pass its .ravel()"
+            )
         if self._skip:
             dtype = cast_safely(src.dtype, None, "")
             elements += [dtype.type(0)] if out is None else reader.outputs(out, [dtype], self.name)

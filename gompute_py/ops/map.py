@@ -1,22 +1,25 @@
 """`map`: one result for each element."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, overload
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
 from gompute_py.core.dtypes import short_name
-from gompute_py.device.views import View, bounds_meet
+from gompute_py.core.gufuncs import parse_signature, unwrap_gufunc
+from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.operation import IN_REFERENCE, Operation
 from gompute_py.ir.program import Interface
 from gompute_py.ops.reference import Reference, deliver
-from gompute_py.plan.values import peek, pin, unpack
+from gompute_py.ops.rows import row_spec
+from gompute_py.plan.values import pin
 
 
 class Map(Operation):
     constructor = "map"
-    inlines = elementwise = fusable = True
+    inlines = elementwise = fusable = is_stage = True
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         arguments = self.bind(call, inputs, out, params)
@@ -32,17 +35,10 @@ class Map(Operation):
         outputs = outputs or call.new_outputs(shape, interface.outputs, arrays)
         # The element that raises is found afterwards, from inputs that must still be there.
         read = [*arrays, *(leaf.table for leaf in arguments.leaves if leaf.table)]
-        is_staged = bool(interface.notices) and call.waits and not fresh and _any_meet(read, outputs)
-        written = [call.scratch(output) for output in outputs] if is_staged else outputs
-        call.run(kernel, call.make_job(shape, arrays, arguments.leaves, self.block_size, written, fresh))
-        if is_staged:
-            call.wait()
-            for output, result in zip(outputs, written, strict=True):
-                call.copy(output, result)
-        if not call.allocates:
-            return None
-        results = outputs if fresh else unpack(out) if isinstance(peek(out), tuple) else [out]
-        return tuple(results) if interface.returns_tuple else results[0]
+        is_staged = bool(interface.notices) and call.waits and not fresh and any_meet(read, outputs)
+        job = partial(call.make_job, shape, arrays, arguments.leaves, self.block_size, fresh=fresh)
+        call.run_map(kernel, outputs, is_staged, job)
+        return call.result_of(outputs, out, interface.returns_tuple)
 
     def _in_place(self, call: Call, inputs: tuple[Any, ...], interface: Interface) -> View:
         name, names = self.name, list(self.declaration.inputs_of(1))
@@ -70,27 +66,29 @@ class Map(Operation):
         return NotImplemented
 
 
-def _any_meet(read: list[View], written: list[View]) -> bool:
-    return any(bounds_meet(view, output) for view in read if not view.is_index for output in written)
-
-
 @overload
 def map(
     function: Callable[..., Any],
     /,
     *,
+    signature: str | None = None,
     name: str | None = None,
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec: ...
 @overload
 def map(
-    *, name: str | None = None, block_size: int = 256, dtypes: Iterable[Any] | None = None
+    *,
+    signature: str | None = None,
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
 ) -> Callable[[Callable[..., Any]], KernelSpec]: ...
 def map(
     function: Callable[..., Any] | None = None,
     /,
     *,
+    signature: str | None = None,
     name: str | None = None,
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
@@ -99,8 +97,20 @@ def map(
 
     Positional arguments are elements, and keyword-only ones are parameters. `block_size` is the
     threads in a GPU block. `dtypes` lists the types of unannotated inputs to build ahead.
+
+    With a `signature` such as "(n),(n)->()", the function takes and gives rows, as a generalised ufunc does. A
+    call then takes `axis` and `keepdims`. What numba's `guvectorize` gives brings its own signature.
     """
     options = Options(name, block_size, dtypes, callers_scope())
-    if function is None:
-        return lambda function: KernelSpec(Map, function, options)
-    return KernelSpec(Map, function, options)
+    cores = None if signature is None else parse_signature(signature)
+
+    def make(function: Callable[..., Any]) -> KernelSpec:
+        if gufunc := unwrap_gufunc(function):
+            if cores and (cores.inputs, cores.outputs) != (gufunc[1].inputs, gufunc[1].outputs):
+                raise ValueError(
+                    f"{function.__name__} has another signature of its own. Leave out signature="
+                )
+            return row_spec(*gufunc, options)
+        return row_spec(function, cores, options) if cores else KernelSpec(Map, function, options)
+
+    return make if function is None else make(function)

@@ -49,7 +49,7 @@ def changeable(reader: Reader, leaves: Sequence[Leaf]) -> Iterator[int]:
 
 
 def _is_same(a: View, b: View) -> bool:
-    return a.dtype == b.dtype and bool((a.size == b.size) & same_elements(a, b))
+    return (a.dtype, a.ndim) == (b.dtype, b.ndim) and a.shape == b.shape and bool(same_elements(a, b))
 
 
 def _writable_table(reader: Reader, leaf: Leaf) -> View:

@@ -1,86 +1,225 @@
-"""`reduce`, and the reductions that NumPy has names for."""
+"""The rules of a reduction, of a whole array or along axes."""
 
-import builtins
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter
-from typing import Any, Protocol, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gompute_py.api.specs import KernelSpec, Options, callers_scope, over_elements
 from gompute_py.core import tree
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import Array, DType, type_of_number
-from gompute_py.core.recipes import Fold, UfuncFold, as_tuple
+from gompute_py.core.dtypes import BOOL, I64, Array, DType
+from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Statistic
 from gompute_py.device.backend import LATER_ROUND, LoadedKernel
+from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
-from gompute_py.dispatch.binding import broadcast_shape
+from gompute_py.dispatch.binding import Arguments, broadcast_shape, broadcasts_to, read_input
 from gompute_py.dispatch.call import Call, Scalar, run_now
 from gompute_py.dispatch.dispatcher import Mode
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import CombiningOperation
+from gompute_py.dispatch.operation import Aligned, CombiningOperation
 from gompute_py.dispatch.reporting import Reporter
+from gompute_py.dispatch.row_rounds import reduce_rows
 from gompute_py.dispatch.runner import Runner
 from gompute_py.dispatch.windows import lanes_job, reduce_to_lanes
-from gompute_py.ir.program import Interface
-from gompute_py.ops.reference import Reference, cast, deliver
-from gompute_py.plan.values import minimum
+from gompute_py.ops import axes
+from gompute_py.ops.accumulation import Accumulator, of_nothing, shaped
+from gompute_py.ops.reference import Reference, deliver
+from gompute_py.plan.values import Int, examine, minimum, pin
 
 _LANES = Mode("plan_lanes")
 
 
+class _Request(NamedTuple):
+    """A call's arguments, and what its options make of them."""
+
+    arguments: Arguments
+    shape: tuple[Int, ...]
+    mask: list[View]  # It is empty if the call has none.
+    reduced: tuple[int, ...]  # in rising order
+    keepdims: bool
+
+    @property
+    def outer(self) -> tuple[Int, ...]:
+        return tuple(extent for k, extent in enumerate(self.shape) if k not in self.reduced)
+
+    @property
+    def result_shape(self) -> tuple[Int, ...]:
+        return (
+            axes.with_axes(self.outer, self.reduced, [1] * len(self.reduced)) if self.keepdims else self.outer
+        )
+
+    def squeezed(self, result: View) -> View:
+        return axes.without_axes(result, self.reduced) if self.keepdims else result
+
+
+def _in_form(signature: Signature, *words: str) -> Signature:
+    return replace(signature, form=" ".join([*words, *signature.form.split()]))
+
+
 class Reduce(CombiningOperation):
     constructor = "reduce"
-    recipe: Fold | UfuncFold
+    recipe: Accumulation
+    options = "axis", "keepdims", "where"
+    forms = WHERE, AXIS, f"{AXIS} {WHERE}", f"{AXIS} {AGAIN}", f"{AXIS} {AGAIN} {WHERE}"
 
     @property
     def result_shape(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def _needs_position(self) -> bool:
+        return isinstance(self.recipe, Statistic) and self.recipe.is_position
+
     def describe(self) -> tuple[str, list[Parameter]]:
-        function = self.recipe.combine if isinstance(self.recipe, Fold) else self.recipe.ufunc
+        recipe = self.recipe
+        function = recipe.combine if isinstance(recipe, Fold) else getattr(recipe, "ufunc", self.constructor)
         name = getattr(function, "__name__", function)
         return f"Reduces all the elements of its input with `{name}`.", super().describe()[1]
 
-    def _make_job(
-        self, call: Call, inputs: tuple[Any, ...], params: dict[str, Any]
-    ) -> tuple[LoadedKernel, Job]:
-        arguments = self.bind(call, inputs, None, params)
-        kernel, shape = call.load(arguments.signature), broadcast_shape(arguments.arrays, [], self.name)
-        return kernel, call.make_job(
-            shape, list(arguments.arrays.values()), arguments.leaves, self.block_size
+    def _has_mask(self, params: Mapping[str, Any]) -> bool:
+        mask = self.options_among(params).get("where")
+        return examine(mask) is not None and not (isinstance(examine(mask), bool) and pin(mask))
+
+    def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
+        arguments = super().bind(reader, inputs, out, params)
+        return (
+            replace(arguments, signature=_in_form(arguments.signature, WHERE))
+            if self._has_mask(params)
+            else arguments
+        )
+
+    def _read(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> _Request:
+        options, shape, mask = (
+            self.options_among(params),
+            broadcast_shape(arguments.arrays, [], self.name),
+            [],
+        )
+        if self._has_mask(params):
+            view, _ = read_input(reader, options["where"], BOOL, f"{self.name}: where")
+            assert isinstance(view, View)
+            if view.ndim > len(shape) or not broadcasts_to(view.shape, shape):
+                raise ValueError(
+                    f"{self.name}: where has shape {view.shape}, which does not broadcast to {shape}"
+                )
+            mask = [view]
+        reduced: Sequence[int] = range(len(shape))
+        if axes.is_given(options, "axis"):
+            reduced = sorted(axes.read_axes(self.name, options["axis"], len(shape)))
+        return _Request(
+            arguments, shape, mask, tuple(reduced), axes.read_flag(self.name, options, "keepdims")
+        )
+
+    def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned:
+        request = self._read(reader, arguments, params)
+        arrays = arguments.arrays | dict(zip(["where"], request.mask, strict=False))
+        return Aligned(
+            request.shape, {name: view.broadcast_to(request.shape) for name, view in arrays.items()}
         )
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
-        kernel, job = self._make_job(call, inputs, params)
-        dtypes = kernel.result.outputs
-        outputs = [] if out is None else call.outputs(out, dtypes, self.name)
-        for output in outputs:
-            if output.shape:
-                raise ValueError(f"{self.name}: out has shape {output.shape}, and the result has shape ()")
-        if not (outputs or call.waits):
-            raise TypeError(
-                f"{self.name}: launch needs out=, a 0-d device array such as kernel.alloc((), dtype)"
-            )
+        request = self._read(call, self.bind(call, inputs, None, params), params)
+        return self._plan_rows(call, request, out) if request.outer else self._plan_whole(call, request, out)
+
+    # A whole array.
+
+    def _make_job(self, call: Call, request: _Request) -> tuple[LoadedKernel, Job]:
+        arguments, shape = request.arguments, request.shape
+        inputs = [*arguments.arrays.values(), *[View.index(shape, I64)] * self._needs_position, *request.mask]
+        return call.load(arguments.signature), call.make_job(shape, inputs, arguments.leaves, self.block_size)
+
+    def _plan_whole(self, call: Call, request: _Request, out: Any) -> Any:
+        kernel, job = self._make_job(call, request)
+        dtypes, shape = kernel.result.outputs, request.result_shape
+        outputs = axes.given_results(call, self.name, out, [shape] * len(dtypes), dtypes)
+        outputs = outputs or [call.empty(shape, dtype) for dtype in dtypes if shape]
+        targets = list(map(request.squeezed, outputs))
         # A host `out` is written only once the reduction has ended with no fault.
-        job.results = outputs if outputs and call.on_device else list(map(call.scalar_result, dtypes))
+        job.results = targets if targets and call.on_device else list(map(call.scalar_result, dtypes))
         call.run(kernel, job)
         if not job.size:
-            for result, item in zip(job.results, self._of_nothing(dtypes), strict=True):
-                call.fill(result, np.asarray(item))
+            self._fill_with_nothing(call, job.results)
+        for target, result in () if call.on_device else zip(targets, job.results, strict=False):
+            call.copy(target, result)
         if out is None:
-            return self._shaped(list(map(Scalar, job.results)), kernel.result)
-        for output, result in () if call.on_device else zip(outputs, job.results, strict=True):
-            call.copy(output, result)
+            return shaped(self.recipe, outputs or list(map(Scalar, job.results)), kernel.result.returns_tuple)
         return out if call.waits else None
+
+    def _fill_with_nothing(self, call: Call, results: Sequence[View]) -> None:
+        items = of_nothing(self.name, self.recipe, [result.dtype for result in results])
+        for result, item in zip(results, items, strict=True):
+            call.fill(result, np.asarray(item))
+
+    # Along axes.
+
+    def _plan_rows(self, call: Call, request: _Request, out: Any) -> Any:
+        arguments, shape = request.arguments, request.result_shape
+        kernel = call.load(_in_form(arguments.signature, AXIS))
+        dtypes, _ = self._split_outputs(kernel)
+        given = axes.given_results(call, self.name, out, [shape] * len(dtypes), dtypes)
+        arrays = list(arguments.arrays.values())
+        outputs = given or axes.new_results(call, shape, dtypes, arrays)
+        if not math.prod(request.shape[k] for k in request.reduced):
+            self._fill_with_nothing(call, outputs)
+        else:
+            is_staged = kernel.can_fail and call.waits and bool(given)
+            self._run_rows(
+                call, kernel, request, list(map(request.squeezed, outputs)), is_staged, finishes=True
+            )
+        if out is None:
+            return shaped(self.recipe, outputs, kernel.interface.returns_tuple)
+        return out if call.waits else None
+
+    def _split_outputs(self, kernel: LoadedKernel) -> tuple[Sequence[DType], Sequence[DType]]:
+        """Return the dtypes of the results and of the total, which are the outputs of a kernel for rows."""
+        interface = kernel.interface
+        assert interface.rows
+        return interface.outputs[: interface.rows.results], interface.outputs[interface.rows.results :]
+
+    def _run_rows(
+        self,
+        call: Call,
+        kernel: LoadedKernel,
+        request: _Request,
+        outputs: Sequence[View],
+        is_staged: bool,
+        finishes: bool,
+    ) -> None:
+        arguments = request.arguments
+        arrays = [axes.in_memory(call, view) for view in arguments.arrays.values()]
+        again = partial(call.load, _in_form(arguments.signature, AXIS, AGAIN))
+        # The position needs no memory, so it joins the others only as they are launched.
+        positions = [View.index((1,), I64)] * self._needs_position
+
+        def launch(job: Job) -> None:
+            rows = [
+                view
+                if view.is_index
+                else axes.as_rows(call, view.broadcast_to(request.shape), request.reduced)
+                for view in job.inputs
+            ]
+            length = math.prod(request.shape[k] for k in request.reduced)
+            position = View.index((length,), I64).broadcast_to((*request.outer, length))
+            rows = [position if row.is_index else row for row in rows]
+            reduce_rows(call, kernel, again, job, rows, job.outputs, self._split_outputs(kernel)[1], finishes)
+
+        inputs = [*arrays, *positions, *request.mask]
+        make = partial(
+            call.make_job, request.outer, inputs, arguments.leaves, self.block_size, launch_rows=launch
+        )
+        call.run_map(kernel, outputs, is_staged, make)
+
+    # A chunk at a time.
 
     def plan_lanes(self, call: Call, inputs: tuple[Any, ...], out: None, params: dict[str, Any]) -> Any:
         """Plan a chunk's lanes, with neither the identity nor the last cast.
 
         Give their number, and the arrays.
         """
-        kernel, job = self._make_job(call, inputs, params)
+        kernel, job = self._make_job(call, self._read(call, self.bind(call, inputs, None, params), params))
         arrays = [
             call.trace.new_array((tree.LANES,), dtype) for dtype in kernel.interfaces[LATER_ROUND].outputs
         ]
@@ -91,8 +230,8 @@ class Reduce(CombiningOperation):
     def result_dtypes(self, signature: Signature, empty: bool) -> Any:
         result = self.entries(signature)[-1].interface
         if empty:
-            self._of_nothing(result.outputs)
-        return self._shaped(result.outputs, result)
+            of_nothing(self.name, self.recipe, result.outputs)
+        return shaped(self.recipe, result.outputs, result.returns_tuple)
 
     def reduce_chunk(self, runner: Runner, inputs: tuple[Any, ...], params: dict[str, Any]) -> list[Array]:
         count, *arrays = runner.run(_LANES, inputs, None, params)
@@ -106,138 +245,40 @@ class Reduce(CombiningOperation):
         with context.driver.current():
             if not finish:
                 return parts and reduce_to_lanes(run, kernel, lanes_job(parts, self.block_size, report))
-            results = [np.empty((), dtype) for dtype in dtypes] if parts else self._of_nothing(dtypes)
+            results = (
+                [np.empty((), d) for d in dtypes] if parts else of_nothing(self.name, self.recipe, dtypes)
+            )
             if parts:
                 run(kernel, lanes_job(parts, self.block_size, report, list(map(View.of_array, results))))
         return tuple(array[()] for array in results) if kernel.result.returns_tuple else results[0][()]
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         """Fold in the same tree as the kernel does, so that a sum has the same bits."""
-        reference = Reference(self, inputs, params)
-        first, *_, last = (entry.interface for entry in self.program(reference.arguments.signature).entries)
-        recipe = self.recipe
-
-        def held(value: Any, dtypes: Sequence[DType] = first.outputs) -> Any:
-            return self._shaped(
-                [cast(x, dtype) for x, dtype in zip(as_tuple(value), dtypes, strict=True)], first
-            )
+        reference, reader = Reference(self, inputs, params), Reader()
+        request = self._read(reader, reference.arguments, params)
+        first, *_, last = (
+            e.interface for e in self.program(replace(reference.arguments.signature, form="")).entries
+        )
+        accumulator = Accumulator(self.name, self.recipe, first.outputs, last.outputs, last.returns_tuple)
+        mask = np.broadcast_to(request.mask[0].array() if request.mask else True, request.shape)
+        extents = [request.shape[k] for k in request.reduced]
 
         def combine(a: Any, b: Any) -> Any:
-            if isinstance(recipe, Fold):
-                return held(recipe.combine(a, b))
-            return held(tuple(map(recipe.ufunc, as_tuple(a), as_tuple(b))))
+            return b if a is None else a if b is None else accumulator.combine(a, b)
 
+        results = [np.empty(request.outer, dtype) for dtype in last.outputs]
+        if not math.prod(extents):
+            accumulator.finish(None)  # It raises even if there are no results, as NumPy does.
         with np.errstate(all="ignore"):
-            if not (values := [held(result) for result in reference.results()]):
-                return deliver(self._shaped(self._of_nothing(last.outputs), last), out, self.name)
-            total = tree.fold(values, combine)
-            if (identity := self._identity(len(first.outputs))) is not None:
-                total = combine(held(identity), total)
-            return deliver(held(total, last.outputs), out, self.name)
-
-    def _identity(self, count: int) -> tuple[Any, ...] | None:
-        recipe = self.recipe
-        if isinstance(recipe, Fold):
-            return as_tuple(recipe.identity)
-        return None if recipe.ufunc.identity is None else (recipe.ufunc.identity,) * count
-
-    def _of_nothing(self, dtypes: Sequence[DType]) -> list[Any]:
-        if (identity := self._identity(len(dtypes))) is None:
-            raise ValueError(f"{self.name}: an empty array has no least or greatest element")
-        with np.errstate(all="ignore"):
-            return [cast(item, dtype) for item, dtype in zip(identity, dtypes, strict=True)]
-
-    def _shaped(self, items: Sequence[Any], interface: Interface) -> Any:
-        """Return the only item, or a tuple of the identity's class."""
-        if not interface.returns_tuple:
-            return items[0]
-        recipe = self.recipe
-        return tuple.__new__(type(recipe.identity) if isinstance(recipe, Fold) else tuple, items)
-
-
-@overload
-def reduce(
-    combine: Callable[[Any, Any], Any],
-    identity: Any,
-    *,
-    of: Callable[..., Any] | None = None,
-    name: str | None = None,
-    block_size: int = 256,
-    dtypes: Iterable[Any] | None = None,
-) -> KernelSpec: ...
-@overload
-def reduce(
-    *,
-    identity: Any,
-    of: Callable[..., Any] | None = None,
-    name: str | None = None,
-    block_size: int = 256,
-    dtypes: Iterable[Any] | None = None,
-) -> Callable[[Callable[[Any, Any], Any]], KernelSpec]: ...
-def reduce(
-    combine: Callable[[Any, Any], Any] | None = None,
-    identity: Any = None,
-    *,
-    of: Callable[..., Any] | None = None,
-    name: str | None = None,
-    block_size: int = 256,
-    dtypes: Iterable[Any] | None = None,
-) -> Any:
-    """A spec that combines all elements, or all results of the function `of`, into one value.
-
-    `combine` takes two accumulators, and must be associative and commutative. An accumulator is a
-    number or a tuple of them, like `identity`, in the type that all promote to.
-    Without `combine`, this decorates it. Without `of`, the spec may itself decorate that function.
-    """
-    if not as_tuple(identity) or not builtins.all(type_of_number(item) for item in as_tuple(identity)):
-        raise TypeError(f"identity must be a number or a tuple of numbers, not {identity!r}")
-    scope = callers_scope()
-
-    def make(combine: Callable[[Any, Any], Any]) -> KernelSpec:
-        if not callable(combine):
-            raise TypeError(f"combine must be a function of two accumulators, not {combine!r}")
-        return over_elements(Reduce, of, Options(name, block_size, dtypes, scope), Fold(combine, identity))
-
-    return make if combine is None else make(combine)
-
-
-class _Constructor(Protocol):
-    def __call__(
-        self,
-        function: Callable[..., Any] | None = None,
-        /,
-        *,
-        name: str | None = None,
-        block_size: int = 256,
-        dtypes: Iterable[Any] | None = None,
-    ) -> KernelSpec: ...
-
-
-def _standard(title: str, ufunc: np.ufunc) -> _Constructor:
-    kind = type(title, (Reduce,), {"constructor": title})
-
-    def constructor(
-        function: Callable[..., Any] | None = None,
-        /,
-        *,
-        name: str | None = None,
-        block_size: int = 256,
-        dtypes: Iterable[Any] | None = None,
-    ) -> KernelSpec:
-        return over_elements(
-            kind, function, Options(name, block_size, dtypes, callers_scope()), UfuncFold(ufunc)
-        )
-
-    constructor.__name__ = constructor.__qualname__ = title
-    constructor.__doc__ = (
-        f"A spec for `np.{title}` of a function's results or, with no function, of its input."
-        " It works as a decorator, with or without options."
-    )
-    return constructor
-
-
-sum = _standard("sum", np.add)
-min = _standard("min", np.minimum)
-max = _standard("max", np.maximum)
-any = _standard("any", np.logical_or)
-all = _standard("all", np.logical_and)
+            for outer in np.ndindex(request.outer):
+                indices = (axes.with_axes(outer, request.reduced, inner) for inner in np.ndindex(*extents))
+                totals = [
+                    accumulator.enter(reference.result_at(i), k) if mask[i] else None
+                    for k, i in enumerate(indices)
+                ]
+                for result, item in zip(
+                    results, accumulator.finish(tree.fold(totals, combine) if totals else None), strict=True
+                ):
+                    result[outer] = item
+        items = [result.reshape(request.result_shape)[()] for result in results]
+        return deliver(shaped(self.recipe, items, last.returns_tuple), out, self.name)

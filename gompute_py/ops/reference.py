@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import DType, int_range, promote, type_of_number
 from gompute_py.core.errors import CompileError
 from gompute_py.core.recipes import as_tuple
 from gompute_py.device.reader import Reader
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.operation import Operation
+from gompute_py.ir.program import Interface
 
 
 class Reference:
@@ -36,7 +38,7 @@ class Reference:
         try:
             result = self._operation.evaluate(list(self.inputs_at(index).values()), self._params)
             with np.errstate(all="ignore"):
-                return _cast_result(result, self._operation.declaration.returns, self._operation.name)
+                return cast_result(result, self._operation.declaration.returns, self._operation.name)
         except Exception as error:
             error.add_note(f"in {self._operation.name}.reference, at index {index}: {self.inputs_at(index)}")
             raise
@@ -50,19 +52,18 @@ class Reference:
         """Return each element's result, in C order."""
         return [self.result_at(index) for index in np.ndindex(self.shape)]
 
-    def arrays(self) -> Any:
-        """Return the results in the kernel's dtypes, which a branch that no element took may have widened."""
+    def arrays(self, typed: bool = True) -> Any:
+        """Return the results in the kernel's dtypes, which a branch that no element took may have widened.
+
+        A kernel that stores no results has none, and then they are not `typed`.
+        """
         results = self.results()
         several = bool(results) and isinstance(results[0], tuple)
         columns = list(zip(*results, strict=True)) if several else [tuple(results)]
-        try:
-            interface = self._operation.program(self.arguments.signature).interface
-        except CompileError:
-            if not results:
-                raise
-            # The function may be here to print, which no kernel can.
-            dtypes = tuple(reduce(promote, filter(None, map(type_of_number, c))).dtype for c in columns)
-        else:
+        dtypes = tuple(reduce(promote, filter(None, map(type_of_number, c or [0.0]))).dtype for c in columns)
+        if typed and (
+            interface := compiled_interface(self._operation, self.arguments.signature, bool(results))
+        ):
             dtypes, several = interface.outputs, interface.returns_tuple
         with np.errstate(all="ignore"):
             pairs = zip(columns if results else [()] * len(dtypes), dtypes, strict=True)
@@ -75,10 +76,20 @@ class Reference:
         return outputs if several else outputs[0]
 
 
-def _cast_result(result: Any, declared: DType | tuple[DType | None, ...] | None, name: str) -> Any:
+def compiled_interface(operation: Operation, signature: Signature, is_optional: bool) -> Interface | None:
+    """Return a kernel's interface. If it `is_optional`, the function may be here to print, which no kernel can."""
+    try:
+        return operation.program(signature).interface
+    except CompileError:
+        if not is_optional:
+            raise
+        return None
+
+
+def cast_result(result: Any, declared: DType | tuple[DType | None, ...] | None, name: str) -> Any:
     if isinstance(result, tuple) and not isinstance(declared, np.dtype):
         pairs = zip(result, declared or [None] * len(result), strict=True)
-        return tuple(_cast_result(item, dtype, name) for item, dtype in pairs)
+        return tuple(cast_result(item, dtype, name) for item, dtype in pairs)
     result = result.flat[0] if isinstance(result, np.ndarray) and result.size == 1 else result
     if type_of_number(result) is None or isinstance(declared, tuple):
         raise TypeError(f"{name} returned {result!r}, which is not the number or the tuple that it should be")
@@ -103,7 +114,8 @@ def deliver(result: Any, out: Any, name: str) -> Any:
         return result
     arrays = [np.asarray(item) for item in as_tuple(result)]
     outputs = Reader().outputs(out, [array.dtype for array in arrays], name)
-    broadcast_shape({"the result": arrays[0]}, outputs, name)
+    for output, array in zip(outputs, arrays, strict=True):
+        broadcast_shape({"the result": array}, [output], name)
     for output, array in zip(outputs, arrays, strict=True):
         output.array()[...] = array
     return out

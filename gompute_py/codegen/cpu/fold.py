@@ -22,7 +22,7 @@ _MAX_UNROLLED_OPERATIONS = 12
 _PREFETCH_BYTES = 4096  # far enough to keep memory busy while the loops around a row turn over
 
 
-class _LaneFolder(Folder):
+class LaneFolder(Folder):
     def combined(self, total: Parts, value: Parts, at: Word) -> Parts:
         """Combine two rows. In the last row, the lanes past the end keep their totals."""
         code, merged = self._code, super().combined(total, value, at)
@@ -109,7 +109,7 @@ def _spans(module: ir.Module, entry: Entry, element: Code, combine: Code, sums: 
     begin, end, data, layout, params, error, _ = code.args
     block = params.load(block_type(interface), align=1)
     staging = Staging(code, interface, data, layout, capacity)
-    folder, whole = _LaneFolder(code, combine, error, end), Folder(code, combine, error, end)
+    folder, whole = LaneFolder(code, combine, error, end), Folder(code, combine, error, end)
     light = interface.operations <= _MAX_UNROLLED_OPERATIONS
 
     def chunk(start: Word) -> Parts:

@@ -37,6 +37,7 @@ class Poller(Polls):
             return carried
         code, members, counter = self._code, self._loops[header], self._spent[header]
         operations = sum(len(block.nodes) + 1 + sum(map(_work_of, block.calls())) for block in members)
+        operations += _OPERATIONS_PER_POLL * any(block.sweeps() for block in members)
         step = min(1 << operations.bit_length(), _OPERATIONS_PER_POLL // _MIN_ITERATIONS_PER_POLL)
         before = counter.get()
         spent = before + step

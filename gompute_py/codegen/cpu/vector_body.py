@@ -98,7 +98,12 @@ class Masked:
                 continue
             taken = self._masks[child].get().value if child in self._masks else self._sides[child]
             with self._skippable(taken, under[child]):
-                yield self.region(child, loop, taken)
+                has_all = is_block and child in unit.successors() and self._keeps_lanes(unit, under[child])
+                yield self.region(child, loop, mask if has_all else taken)
+
+    def _keeps_lanes(self, source: Block, side: list[Block]) -> bool:
+        """Return whether a side of a block's branch is known to have all of the block's lanes, if it runs."""
+        return False
 
     def _skippable(self, mask: IRValue, blocks: list[Block]) -> AbstractContextManager[None]:
         """Return the context in which to emit blocks that perhaps no lane takes."""

@@ -8,6 +8,8 @@ with room for `max_rank` axes. In convention 1, which bundles of format 1 have, 
 - The patterns. Bit k says that every group of operand k is contiguous, and is aligned as its first is. Bit
   `REPEATED + k` says that every group of it is one element, repeated. A group is `lanes` successive elements.
 - For a reduction, the size of a span, whether to finish, and the address of the workspace.
+- For a kernel that takes rows, the `Way`, the number of threads or blocks that take rows, and for each scratch
+  row the distance from one worker's to the next.
 """
 
 from collections.abc import Sequence
@@ -32,7 +34,7 @@ _MAX_RANK = 4
 _MAX_GROUPED_OPERANDS = 24  # each holds four registers, and more would spill
 _MAX_HELD = 4 * _MAX_GROUPED_OPERANDS  # elements, since AMD gives even a byte a whole register
 _MAX_FOLDED_LANES, _MAX_FOLDED_BYTES = 8, 64  # the accumulators that one thread holds
-_FOLD_WORDS = 3
+_FOLD_WORDS, _ROW_WORDS = 3, 2
 
 
 class Convention:
@@ -43,7 +45,7 @@ class Convention:
         self.is_current, self.folds = entries[number].gpu_convention > 1, len(entries) > 1
         # These are the operands that lie as the layout says. A reduction's outputs are its lanes.
         self.elements: tuple[DType, ...] = interface.inputs if self.folds else interface.operands
-        self.is_grouped = len(self.elements) in range(1, _MAX_GROUPED_OPERANDS + 1)
+        self.is_grouped = len(self.elements) in range(1, _MAX_GROUPED_OPERANDS + 1) and not interface.rows
 
         accumulator = sum(dtype.itemsize for dtype in entries[0].interface.outputs) * self.folds
         self.lanes = self._choose_lanes(accumulator) if self.is_grouped else 1
@@ -70,5 +72,6 @@ class Convention:
         return 1 << most.bit_length() - 1
 
     def _words_for(self, rank: int) -> int:
-        added = rank + _FOLD_WORDS * self.folds
+        rows = self.interface.rows
+        added = rank + _FOLD_WORDS * self.folds + (_ROW_WORDS + len(rows.scratch) if rows else 0)
         return layout_words(rank, len(self.interface.operands)) + added * self.is_current

@@ -16,6 +16,7 @@ from gompute_py.codegen.gpu.fold import Round
 from gompute_py.codegen.gpu.histogram import emit_histogram
 from gompute_py.codegen.gpu.map import emit_map
 from gompute_py.codegen.gpu.raw_body import gpu_raw_body
+from gompute_py.codegen.gpu.rows import emit_rows
 from gompute_py.codegen.operations import call_body
 from gompute_py.codegen.scalar_body import scalar_body
 from gompute_py.core.errors import CompileError
@@ -36,6 +37,8 @@ def add_gpu_entries(module: ir.Module, program: Program, entries: Sequence[Entry
     kernel = EntryPoint(module, entries[0].symbol, conventions[0], dialect)
     if program.interface.raw:
         _emit_thread(kernel, gpu_raw_body(module, program, dialect))
+    elif program.interface.rows:
+        emit_rows(kernel, program, body)
     elif kernel.convention.has_shared_bins:
         emit_histogram(kernel, program)
     elif (steps := program.reduction) is None:

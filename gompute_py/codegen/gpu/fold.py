@@ -31,7 +31,8 @@ from gompute_py.codegen.gpu.groups import (
 )
 from gompute_py.codegen.gpu.loops import carried_loop, counted_loop
 from gompute_py.codegen.gpu.operands import Operands, any_of
-from gompute_py.codegen.operations import call_body, part_types
+from gompute_py.codegen.operations import call_body
+from gompute_py.core.dtypes import part_types
 from gompute_py.core.tree import LANES, RADIX, span
 from gompute_py.ir.program import Interface
 

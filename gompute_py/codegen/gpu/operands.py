@@ -93,6 +93,11 @@ class Operands:
     def _axis_word(self, axis: int, number: int) -> Word:
         return self._kernel.word(1 + axis * axis_words(len(self._kernel.arrays)) + number)
 
+    def addresses(self, index: Word) -> list[Word]:
+        """Return the address of each operand's element at an index."""
+        position = self._position(index)
+        return [self._address(k, position) for k in range(len(self._dtypes))]
+
     # Single elements.
 
     def map_element(self, index: Word, function: Callable[[Parts], Parts]) -> Parts:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gompute_py.core.dtypes import I64, DType, ScalarType, parts_of, promote
+from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact
 from gompute_py.frontend.constructs.lists import List, new_list, read_item, write_item
@@ -23,6 +24,7 @@ from gompute_py.frontend.objects import Builtin, lift, position_in
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.values import (
     Constant,
+    Elementwise,
     Kind,
     Live,
     Method,
@@ -98,7 +100,7 @@ def _position(b: Builder, start: Value, offset: int | Node) -> int | Node:
     return b.op(Op.ADD, convert(b, start, I64).node, offset)
 
 
-def _read(b: Builder, storage: Value, position: int | Node) -> Value:
+def read(b: Builder, storage: Value, position: int | Node) -> Value:
     if not isinstance(storage, Table):
         return read_item(b, storage, position)
     values = storage.values
@@ -124,7 +126,7 @@ def _boxed(items: Sequence[Value], shape: Sequence[int]) -> Any:
 def to_numpy(b: Builder, value: Value) -> Any:
     """Return the numbers of an array, of nested sequences or of a number, in a NumPy array of objects."""
     if is_array(value):
-        items = [_read(b, value.items[0], position) for position in _positions(b, value)]
+        items = [read(b, value.items[0], position) for position in _positions(b, value)]
         return _boxed(items, geometry_of(value).shape)
     if not is_sequence(value):
         return _boxed([as_number(value, "an array")[0]], ())
@@ -163,7 +165,16 @@ def elementwise(b: Builder, function: Callable[..., Value], *operands: Value) ->
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise Refusal(f"the shapes {shapes} do not broadcast. Make them agree.") from None
     check_size(spread.shape)
-    return from_numpy(b, _boxed([function(*items) for items in spread], spread.shape))
+    results = [function(*items) for items in spread]
+    if not (results and is_tuple(results[0])):
+        return from_numpy(b, _boxed(results, spread.shape))
+    columns = zip(*(result.items for result in results), strict=True)
+    return Struct(tuple, tuple(from_numpy(b, _boxed(column, spread.shape)) for column in columns))
+
+
+def of_items(b: Builder, items: Sequence[Value], shape: Sequence[int]) -> Value:
+    """Return a new array of numbers that are given in C order."""
+    return from_numpy(b, _boxed(items, shape))
 
 
 def _view(b: Builder, value: Struct, index: Value) -> Struct:
@@ -197,6 +208,8 @@ def _view(b: Builder, value: Struct, index: Value) -> Struct:
 
 def _assign(b: Builder, target: Struct, source: Value) -> None:
     shape, _, dtype = geometry_of(target)
+    if tables.is_table(source):
+        source = of_items(b, tables.items_of(b, source, shape), shape)
     try:
         items = np.broadcast_to(to_numpy(b, source), shape)
     except ValueError:
@@ -286,7 +299,7 @@ class Array(Kind):
         view = _view(b, value, index)
         if not geometry_of(view).shape and ... in (index.items if is_tuple(index) else (index,)):
             raise Refusal("a kernel has no 0-d view of an array. Remove the '...' from the index.")
-        return view if geometry_of(view).shape else _read(b, view.items[0], *_positions(b, view))
+        return view if geometry_of(view).shape else read(b, view.items[0], *_positions(b, view))
 
     @classmethod
     def store(cls, b: Builder, value: Struct, index: Value, item: Value) -> None:
@@ -323,9 +336,16 @@ class Array(Kind):
         if (plain := IN_PLACE.get(function)) is None:
             return elementwise(b, partial(operate, b, function), *operands)
         result = operate(b, plain, *operands)
-        check_in_place(geometry_of(result).dtype, geometry_of(operands[0]).dtype)
+        dtype = tables.dtype_of(result) if tables.is_table(result) else geometry_of(result).dtype
+        check_in_place(dtype, geometry_of(operands[0]).dtype)
         _assign(b, operands[0], result)
         return operands[0]
+
+    @classmethod
+    def mapped(
+        cls, b: Builder, function: Elementwise, operands: Sequence[Value], others: Sequence[Value] = ()
+    ) -> Value:
+        return elementwise(b, lambda *items: function(b, items, others), *operands)
 
     @classmethod
     def truth(cls, b: Builder, value: Struct) -> Value:

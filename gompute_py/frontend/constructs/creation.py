@@ -148,16 +148,19 @@ def _whole(b: Builder, value: Value, name: str) -> Any:
     if number_type(value):
         raise Refusal(
             f"{name} would see only one element here, and not the whole array. Compute it before the "
-            "call, with NumPy or a reduction such as g.sum, and pass it as an argument."
+            "call, with NumPy or a reduction such as g.sum, and pass it as an argument. For each row's own, "
+            "use g.map(signature='(n)->(n)')."
         )
     if tables.is_table(value):
-        raise Refusal(f"{name} does not take a g.Array in kernels. Loop over the array.")
+        raise Refusal(
+            f"{name} does not take a g.Array in kernels. Loop over the array.{tables.WHOLE_ARRAY_FIX}"
+        )
     return to_numpy(b, as_array(b, value))
 
 
 def _size(b: Builder, a: Value) -> Value:
     if tables.is_table(a):
-        return tables.size_of(a)
+        return tables.size_of(b, a)
     return int(np.prod(geometry_of(a).shape)) if is_array(a) else _whole(b, a, "size").size
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba.core import ir
 
-from gompute_py.frontend import raw
+from gompute_py.frontend import raw, slicing, tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import truth
 from gompute_py.frontend.constructs import arrays, dicts, exceptions, lists, masks
@@ -33,6 +33,7 @@ from gompute_py.frontend.values import (
     describe,
     is_literal,
     is_tuple,
+    is_whole,
     kind_of,
     number_type,
     strong,
@@ -125,6 +126,8 @@ class Expressions(Builder):
                 raise PythonError(AttributeError, raw.NO_ASSIGNMENT)
             raise Refusal(raw.NO_ASSIGNMENT)
         index, value = frame.read(statement.index.name), frame.read(statement.value.name)
+        if not tables.is_table(target):
+            slicing.require_known_slices(self, index)
         if kind := kind_of(target):
             kind.store(self, target, index, value)
         elif number_type(target):
@@ -168,6 +171,10 @@ class Expressions(Builder):
             name = self._variable_behind(frame, dict(expression.kws)["out"])
             target, where = keywords.pop("out"), keywords.pop("where", True)
             result = self.call(function, *args, **keywords)
+            if is_whole(target):
+                chosen = result if where is True else self.call(np.where, where, result, target)
+                target.cls.store(self, target, ..., chosen)
+                return target
             if arrays.is_array(target):
                 return arrays.store_where(self, target, where, result)
             if not isinstance(result, Scalar):
@@ -180,6 +187,8 @@ class Expressions(Builder):
         return self.call(function, *args, **keywords)
 
     def _unpacked(self, value: Value, count: int) -> Value:
+        if tables.is_table(value) and len(tables.shape_of(value)) == 1:
+            return Struct(tuple, tuple(tables.items_of(self, value, [count])))
         is_sequence = isinstance(value, Struct)
         if not is_sequence or len(items := items_in(self, value, "unpacking")) != count:
             message = f"{describe(value)} cannot be unpacked into {count} variables. Match their number."

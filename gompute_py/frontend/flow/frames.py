@@ -68,6 +68,7 @@ class LoopTypes:
         self.keys: dict[Hashable, str] = {}  # of the heap's cells, by the place that makes each
         self.open: list[OpenLoop] = []
         self.unrolled: set[Hashable] = set()  # the loops over long tuples or ranges that cannot run as loops
+        self.facts: dict[Hashable, Any] = {}  # such as which rows must be kept in memory
         self.settled = True
 
 

@@ -26,6 +26,8 @@ from gompute_py.frontend.values import (
     Value,
     describe,
     is_literal,
+    is_whole,
+    kind_of,
     needs_u64,
     number_type,
 )
@@ -78,7 +80,11 @@ def join(a: Shape, b: Shape) -> Shape:
         return a.joined(b)
     if isinstance(a, Struct) and isinstance(b, Struct) and a.cls is b.cls and len(a.items) == len(b.items):
         items = tuple(map(join, a.items, b.items))
-        return next((item for item in items if isinstance(item, Unusable)), Struct(a.cls, items))
+        joined = next((item for item in items if isinstance(item, Unusable)), Struct(a.cls, items))
+        if not (isinstance(joined, Unusable) and (kind := kind_of(a)) and kind.mismatch):
+            return joined
+        if describe(a) == describe(b):
+            return Unusable(kind.mismatch)
     first, second = describe(a), describe(b)
     if isinstance(a, str) and isinstance(b, str):
         fix = "A string must be the same for every element. Use an enum or a number."
@@ -90,7 +96,9 @@ def join(a: Shape, b: Shape) -> Shape:
 
 
 def varying(value: Value) -> Shape:
-    """Return a value's shape, supposing that every number in it may differ."""
+    """Return a value's shape, supposing that every number in it may differ. A row stays as it is."""
+    if is_whole(value):
+        return value
     if isinstance(value, Struct):
         return Struct(value.cls, tuple(map(varying, value.items)))
     return ScalarType(U64) if needs_u64(value) else _type_of(value) or value
@@ -150,6 +158,20 @@ def _give_cells(b: Builder, arrivals: list[Arrival], names: list[str]) -> None:
             arrival.variables[name] = value
 
 
+def _agreed(b: Builder, values: Sequence[Value]) -> Sequence[Value]:
+    """Return one variable's values on several paths, as the kinds of their rows would have them joined."""
+    first = values[0]
+    alike = (
+        isinstance(x, Struct) and x.cls is first.cls and len(x.items) == len(first.items) for x in values
+    )
+    if not all(alike) or all(same(first, x) for x in values):
+        return values
+    if (kind := kind_of(first)) and kind.is_whole:
+        return kind.agreed(b, values)
+    columns = [_agreed(b, column) for column in zip(*(x.items for x in values), strict=True)]
+    return [Struct(first.cls, items) for items in zip(*columns, strict=True)]
+
+
 def merge(b: Builder, arrivals: list[Arrival], names: Iterable[str]) -> Arrival:
     """Merge several arrivals into one, which keeps the variables in `names` and the heap's cells."""
     if len(arrivals) == 1:
@@ -158,6 +180,10 @@ def merge(b: Builder, arrivals: list[Arrival], names: Iterable[str]) -> Arrival:
     kept = sorted({*names, *cells})
     if any(name.startswith(PREFIX) for name in arrivals[0].variables):
         _give_cells(b, arrivals, kept)
+    for name in kept if b.rows else ():
+        values = _agreed(b, [arrival.variables.get(name, UNASSIGNED) for arrival in arrivals])
+        for arrival, value in zip(arrivals, values, strict=True):
+            arrival.variables[name] = value
     shapes = {name: reduce(join, (a.variables.get(name, UNASSIGNED) for a in arrivals)) for name in kept}
     b.spend(len(shapes) * len(arrivals) // 4)
     block = Block()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from gompute_py.core.dtypes import I64, U64, fits
-from gompute_py.frontend import tables
+from gompute_py.frontend import slicing, tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact
 from gompute_py.frontend.flow.joins import Arrival, Shape, join, receive, same, send, varying
@@ -23,6 +23,7 @@ from gompute_py.frontend.values import (
     constant_of,
     describe,
     is_tuple,
+    is_whole,
     number_type,
     weak,
 )
@@ -48,11 +49,9 @@ class RangeCursor:
         if self.table is not None:
             # The head of a loop computes an item even when it has none left.
             offset = b.select(b.op(Op.LT, position, self.length), offset, 0)
-            return (
-                item_at(b, self.table.items, offset)
-                if is_tuple(self.table)
-                else tables.element_at(b, self.table, offset)
-            )
+            if is_tuple(self.table):
+                return item_at(b, self.table.items, offset)
+            return slicing.taken(b, self.table, slicing.subarray(b, self.table, [offset]))
         return weak(b.mark(Mark.COUNTER, b.op(Op.ADD, self.start, offset), self.start, self.stop, self.step))
 
     @property
@@ -118,11 +117,9 @@ def cursor_over(b: Builder, value: Value) -> RangeCursor | TupleCursor:
         return value
     if is_zipped_loop(value):
         return _zipped(b, [cursor_over(b, column) for column in iterate(b, value).items])
-    if is_tuple(value := iterate(b, value)):
+    if not tables.is_table(value) and is_tuple(value := iterate(b, value)):
         return TupleCursor(value.items)
     if tables.is_table(value):
-        if len(tables.shape_of(value)) > 1:
-            raise Refusal("a kernel cannot loop over the rows of an array. Loop over a range, and index it.")
         stop, length = (convert(b, tables.length_of(value), dtype).node for dtype in (I64, U64))
         return RangeCursor(b.constant(0, I64), stop, b.constant(1, I64), length, value)
     if not (isinstance(value, Struct) and value.cls is range):
@@ -210,6 +207,8 @@ class Loop:
         for name, shape in self._shapes.items():
             last = varying(end.variables.get(name, UNASSIGNED))
             grown = last if shape is None else join(shape, last)
+            if isinstance(grown, Unusable) and is_whole(shape) and is_whole(self._first[name]):
+                b.unroll_loops(MAX_UNROLLED)  # Only then can each trip have a new row.
             if not (isinstance(shape, Unusable) or same(grown, shape)):
                 self._learned.shapes[name] = grown
                 settled = False

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from gompute_py.core.dtypes import BOOL, C128, F64, I64, Array, DType, short_name
+from gompute_py.core.dtypes import BOOL, C128, F16, F32, F64, I64, Array, DType, short_name
+from gompute_py.core.recipes import histogram_edges
 from gompute_py.frontend import tables, ufuncs
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert
@@ -24,6 +25,7 @@ from gompute_py.frontend.values import (
     constant_of,
     describe,
     is_tuple,
+    strong,
 )
 from gompute_py.ir.program import Fault, Op
 from gompute_py.mathlib import sequences
@@ -146,6 +148,18 @@ def _periodic(b: Builder, period: Value, xs: _Sequence, ys: _Sequence) -> tuple[
     points = points[order]
     points[[0, -1]] += -span, span
     return span, [_of_constants(b, points), _of_constants(b, values[order])]
+
+
+def bin_number(b: Builder, x: Value, bins: int, limits: tuple[Any, Any]) -> Value:
+    """Return the bin that `np.histogram` counts a value in, or -1. NumPy itself gives the bins' edges."""
+    x = strengthened(b, real_number(x, "a histogram")[0])
+    try:
+        edges = histogram_edges(x.type.dtype, bins, limits)
+    except ValueError as error:
+        raise Refusal(f"{error} The values are {x.type}, so use fewer bins or a wider type.") from None
+    edges = edges.astype(F32) if edges.dtype == F16 else edges
+    edge = Builtin("an edge", lambda b, at: strong(b.lookup(edges, at.node)))
+    return b.call(sequences.bin_of, edge, bins, float(edges[0]), float(edges[-1]), convert(b, x, edges.dtype))
 
 
 def _polyval(b: Builder, p: Value, x: Value) -> Value:

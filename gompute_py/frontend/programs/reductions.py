@@ -1,123 +1,186 @@
-"""The programs of a reduction: one element to an accumulator, two accumulators to one, and the result."""
+"""The programs of reductions and of scans."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gompute_py.core.dtypes import I64, U64, DType, ScalarType, promote
-from gompute_py.core.recipes import Fold, UfuncFold
+from gompute_py.core import tree
+from gompute_py.core.declaration import Signature
+from gompute_py.core.dtypes import BOOL, I64, DType
+from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Scan, ScanStart
+from gompute_py.core.spec import Definition
 from gompute_py.fingerprint.captures import Recorder
-from gompute_py.frontend import ufuncs
-from gompute_py.frontend.builder import Builder, PathEnds
-from gompute_py.frontend.casts import convert, exact
+from gompute_py.frontend import tables
+from gompute_py.frontend.accumulators import (
+    Accumulator,
+    Masked,
+    Total,
+    make_accumulator,
+    nodes_of,
+    numbers_of,
+)
+from gompute_py.frontend.builder import Builder, RowFacts
 from gompute_py.frontend.interpreter import Interpreter
-from gompute_py.frontend.objects import lift
+from gompute_py.frontend.programs.elements import build_element, input_leaves
 from gompute_py.frontend.programs.library import library_program
-from gompute_py.frontend.programs.passes import close_program, interpret, items_of
-from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, describe, number_type
-from gompute_py.ir.program import Op, Program, Reduction
+from gompute_py.frontend.programs.passes import Sweeps, close_program, interpret
+from gompute_py.frontend.rows import model, sweeps
+from gompute_py.frontend.values import Struct, Value, is_tuple
+from gompute_py.ir.program import Node, Op, Program, Reduction
 
 
-class _Accumulator:
-    """The types of a reduction's running value, and its form: a number, or a tuple of some class."""
+class Accumulating:
+    """Builds one form of a reduction or a scan. `b` has built `element` from the inputs, which gives its types."""
 
-    def __init__(self, model: Value, types: Sequence[ScalarType]) -> None:
-        self._model = model
-        self.types = list(types)
+    def __init__(
+        self, definition: Definition, signature: Signature, recorder: Recorder, b: Interpreter, element: Value
+    ) -> None:
+        self._definition, self._signature, self._recorder = definition, signature, recorder
+        self._first, self._element, self._form = b, element, signature.form.split()
 
-    @property
-    def dtypes(self) -> tuple[DType, ...]:
-        return tuple(kind.dtype for kind in self.types)
+    def _interpret(self, build: Callable[[Interpreter], Value]) -> tuple[Interpreter, Value]:
+        return interpret(self._recorder, library_program, build, self._first.notices)
 
-    def shaped(self, items: Sequence[Value]) -> Value:
-        return Struct(self._model.cls, tuple(items)) if isinstance(self._model, Struct) else items[0]
+    def _program(self, build: Callable[[Interpreter], Value], inputs: Sequence[DType]) -> Program:
+        b, result = self._interpret(build)
+        return close_program(b, self._definition.name, inputs, result)
 
-    def argument(self, b: Builder, position: int) -> Value:
-        first = position * len(self.types)
-        return self.shaped(
-            [Scalar(t, b.leaf(Op.INPUT, first + k, t.dtype).parts) for k, t in enumerate(self.types)]
+    def _start(self, recipe: Accumulation, is_scan: bool = False) -> tuple[DType, ...]:
+        """Choose the accumulator, and return the dtypes of the kernel's inputs."""
+        accumulator = make_accumulator(
+            self._first,
+            recipe,
+            self._element,
+            self._definition.name,
+            lambda build: self._interpret(build)[1],
+            is_scan,
+        )
+        self._accumulator: Accumulator = Masked(accumulator) if WHERE in self._form else accumulator
+        if AGAIN in self._form:
+            return self._accumulator.dtypes
+        return (
+            *self._signature.array_dtypes,
+            *[I64] * accumulator.needs_position,
+            *[BOOL] * (WHERE in self._form),
         )
 
-    def widen(self, value: Value, source: str) -> bool:
-        """Promote the types to hold `value` too, and return whether they changed."""
-        items = items_of(value)
-        if isinstance(value, Struct) != isinstance(self._model, Struct) or len(items) != len(self.types):
-            raise Refusal(
-                f"{source} is {describe(value)}, but the identity is {describe(self._model)}. Match them."
+    def _enter(self, b: Builder, items: Sequence[Value]) -> Total:
+        """Return the total of one item of each input."""
+        if AGAIN in self._form:
+            return list(items)
+        accumulator, count = self._accumulator, len(self._signature.array_dtypes)
+        position = items[count] if accumulator.needs_position else None
+
+        def element() -> Value:
+            return build_element(self._definition, self._signature, b, items[:count])
+
+        if isinstance(accumulator, Masked):
+            return accumulator.enter_if(b, items[-1].node, element, position)
+        return accumulator.enter(b, element(), position)
+
+    def reduction(self, recipe: Accumulation) -> Program:
+        inputs = self._start(recipe)
+        if AXIS in self._form:
+            program = self._program(lambda b: self._reduce_row(b, inputs), inputs)
+            return replace(
+                program, interface=replace(program.interface, returns_tuple=is_tuple(self._element))
             )
-        before = self.types
-        self.types = [
-            promote(kind, as_number(item, source)[1]) for kind, item in zip(before, items, strict=True)
-        ]
-        return self.types != before
-
-    def held(self, b: Builder, value: Value, dtypes: Sequence[DType] | None = None) -> Value:
-        pairs = zip(items_of(value), dtypes or self.dtypes, strict=True)
-        return self.shaped([convert(b, item, dtype) for item, dtype in pairs])
-
-
-def build_reduction(
-    name: str,
-    recipe: Fold | UfuncFold,
-    recorder: Recorder,
-    b: Interpreter,
-    inputs: Sequence[DType],
-    element: Value,
-) -> Program:
-    """Return the typed program of a reduction, given that `b` has built `element` from the inputs."""
-    results = None
-    if isinstance(recipe, UfuncFold):
-        elements = [as_number(item, name)[1].dtype for item in items_of(element)]
-        accumulator = _Accumulator(element, [ScalarType(recipe.accumulator_type(d)) for d in elements])
-        results = [recipe.result_type(dtype) for dtype in elements]
-        ufunc = recipe.ufunc
-        identity = None if ufunc.identity is None else accumulator.shaped([ufunc.identity] * len(elements))
-
-        def combine(b: Builder, x: Value, y: Value) -> Value:
-            pairs = zip(items_of(x), items_of(y), strict=True)
-            return accumulator.shaped([ufuncs.apply(b, ufunc, *pair) for pair in pairs])
-    else:
-        identity, function = lift(b, recipe.identity), recipe.combine
-        accumulator = _Accumulator(
-            identity, [as_number(item, "the identity")[1] for item in items_of(identity)]
+        accumulator = self._accumulator
+        totals, argument = accumulator.dtypes, accumulator.argument
+        steps = Reduction(
+            self._program(lambda b: _tuple(argument(b, 0)), totals),
+            self._program(
+                lambda b: _tuple(accumulator.combine(b, argument(b, 0), argument(b, 1))), totals * 2
+            ),
+            self._program(lambda b: accumulator.shaped(accumulator.finish(b, argument(b, 0))), totals),
         )
-        for k, (start, item) in enumerate(zip(items_of(identity), items_of(element), strict=False)):
-            # An f64 cannot hold every such integer. Cast to one, infinity saturates to its extreme.
-            if start in (math.inf, -math.inf) and (kind := number_type(item)) and kind.dtype in (I64, U64):
-                accumulator.types[k] = kind
-        accumulator.widen(element, "the mapped element")
+        if len(inputs) > len(self._signature.array_dtypes):
+            first = self._program(lambda b: _tuple(self._enter(b, input_leaves(b, inputs))), inputs)
+        else:
+            total = _tuple(accumulator.enter(self._first, self._element))
+            first = close_program(self._first, self._definition.name, inputs, total)
+        return replace(first, reduction=steps)
 
-        def combine(b: Builder, x: Value, y: Value) -> Value:
-            try:
-                return b.call(lift(b, function), x, y)
-            except PathEnds:
-                b.reopen_failure()
-                return x
+    def _reduce_row(self, b: Interpreter, inputs: Sequence[DType]) -> Value:
+        """Fold rows that are not empty. The outputs are the results and then the total, of which one is stored.
 
-    def pair(b: Builder) -> Value:
-        return combine(b, accumulator.argument(b, 0), accumulator.argument(b, 1))
+        The launch's words are the length, the tree's lanes, and whether to store the results.
+        """
+        accumulator = self._accumulator
+        outputs = accumulator.results + accumulator.dtypes
+        b.rows = RowFacts(len(inputs) + len(outputs), Sweeps(b), results=len(accumulator.results))
+        length, lanes, finishes = (model.word(b, k) for k in range(3))
+        rows = [model.operand(b, k, dtype, [length]) for k, dtype in enumerate(inputs)]
+        if accumulator.needs_position and AGAIN not in self._form:
+            k = len(self._signature.array_dtypes)
+            rows[k] = model.counted_operand(b, k, length)
+        total = sweeps.fold(b, rows, accumulator, self._enter, lanes, length)
 
-    def last(b: Builder) -> Value:
-        total = accumulator.argument(b, 0)
-        if identity is None:
-            return total
-        start = zip(accumulator.types, items_of(accumulator.held(b, identity)), strict=True)
-        return combine(b, accumulator.shaped([Scalar(kind, item.parts) for kind, item in start]), total)
+        def store(first: int, numbers: Total) -> list[Node]:
+            for k, number in enumerate(numbers, len(inputs) + first):
+                tables.store(b, tables.addresses(b, model.operand(b, k, number.type.dtype, []), []), number)
+            return []
 
-    while accumulator.widen(
-        interpret(recorder, library_program, pair, b.notices)[1], "the result of combine"
-    ):
-        pass
+        b.either(
+            b.op(Op.NE, finishes, 0),
+            lambda: store(0, accumulator.finish(b, total)),
+            lambda: store(len(accumulator.results), total),
+        )
+        return _tuple(input_leaves(b, outputs))
 
-    def program(
-        build: Callable[[Builder], Value], count: int, dtypes: Sequence[DType] | None = None
-    ) -> Program:
-        step, value = interpret(recorder, library_program, build, b.notices)
-        return close_program(step, name, accumulator.dtypes * count, accumulator.held(step, value, dtypes))
+    def scan(self, recipe: Scan) -> Program:
+        inputs = self._start(recipe.fold, is_scan=True)
+        totals = self._accumulator.dtypes
+        return self._program(
+            lambda b: self._scan_row(b, inputs, isinstance(recipe.fold, Fold)), inputs + totals
+        )
 
-    steps = Reduction(
-        program(lambda b: accumulator.argument(b, 0), 1), program(pair, 2), program(last, 1, results)
-    )
-    element = accumulator.shaped([exact(b, item) for item in items_of(element)])
-    first = close_program(b, name, inputs, accumulator.held(b, element))
-    return replace(first, reduction=steps)
+    def _scan_row(self, b: Interpreter, inputs: Sequence[DType], has_identity: bool) -> Value:
+        """Scan rows in the order of `tree.scan`. After the rows, the inputs hold the total to start from.
+
+        The launch's words are the length and a `ScanStart`. Totals of blocks are scanned one at a time.
+        """
+        accumulator, dtypes = self._accumulator, self._accumulator.dtypes
+        b.rows = RowFacts(len(inputs) + 2 * len(dtypes), Sweeps(b))
+        length, start, size = (
+            model.word(b, 0),
+            model.word(b, 1),
+            1 if AGAIN in self._form else tree.SCAN_BLOCK,
+        )
+        rows = [model.operand(b, k, dtype, [length]) for k, dtype in enumerate(inputs)]
+        seeds = [model.operand(b, k, dtype, []) for k, dtype in enumerate(dtypes, len(inputs))]
+        outputs = [model.operand(b, k, d, [length]) for k, d in enumerate(dtypes, len(inputs) + len(dtypes))]
+
+        def combined(condition: Node, left: list[Node], right: list[Node]) -> list[Node]:
+            totals = numbers_of(left, dtypes), numbers_of(right, dtypes)
+            return b.either(condition, lambda: nodes_of(accumulator.combine(b, *totals)), lambda: right)
+
+        def scan_block(block: Node, before: list[Node]) -> list[Node]:
+            first = b.op(Op.MUL, block, size)
+            left = b.op(Op.SUB, length, first)
+            follows = b.op(Op.OR, b.op(Op.LT, 0, block), b.op(Op.NE, start, ScanStart.NOTHING))
+
+            def add(index: Node, own: list[Node]) -> list[Node]:
+                at = b.op(Op.ADD, first, index)
+                item = nodes_of(self._enter(b, [tables.element_at(b, row, at) for row in rows]))
+                own = combined(b.op(Op.LT, 0, index), own, item)
+                for row, number in zip(
+                    outputs, numbers_of(combined(follows, before, own), dtypes), strict=True
+                ):
+                    tables.store(b, tables.addresses(b, row, [at]), number)
+                return own
+
+            own = b.repeat(b.select(b.op(Op.LT, left, size), left, size), add, before)
+            return combined(follows, before, own)
+
+        identity = (has_identity and accumulator.of_nothing(b)) or accumulator.zeros(b)
+        before = b.either(
+            b.op(Op.EQ, start, ScanStart.SEED),
+            lambda: nodes_of([tables.element_at(b, seed) for seed in seeds]),
+            lambda: nodes_of(identity),
+        )
+        b.repeat(b.op(Op.DIV, b.op(Op.ADD, length, size - 1), size), scan_block, before)
+        return accumulator.shaped(input_leaves(b, dtypes))
+
+
+def _tuple(items: Sequence[Value]) -> Struct:
+    return Struct(tuple, tuple(items))

@@ -1,0 +1,1 @@
+"""Kernels that take rows, on the CPU: vectors along one row, or across several."""

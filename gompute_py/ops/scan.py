@@ -1,0 +1,158 @@
+"""`scan` and `cumsum`: running totals."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from inspect import Parameter
+from typing import Any, overload
+
+import numpy as np
+
+from gompute_py.api.specs import KernelSpec, Options, callers_scope, over_elements
+from gompute_py.core import recipes, tree
+from gompute_py.core.recipes import AGAIN, Fold, ScanStart, UfuncFold
+from gompute_py.device.views import any_meet
+from gompute_py.dispatch.binding import broadcast_shape
+from gompute_py.dispatch.call import Call
+from gompute_py.dispatch.job import Job
+from gompute_py.dispatch.operation import Operation
+from gompute_py.dispatch.row_rounds import scan_rows
+from gompute_py.ops import axes
+from gompute_py.ops.accumulation import Accumulator, of_nothing, shaped
+from gompute_py.ops.reductions import check_identity, check_skipna, make_fold
+from gompute_py.ops.reference import Reference, deliver
+from gompute_py.plan.values import Int, examine, peek
+
+
+class Scan(Operation):
+    constructor = "scan"
+    recipe: recipes.Scan
+    fusable = True
+    options, forms = ("axis",), (AGAIN,)
+
+    def describe(self) -> tuple[str, list[Parameter]]:
+        return "Gives the running totals of its input.", super().describe()[1]
+
+    def _read_axis(self, shape: tuple[Int, ...], params: Mapping[str, Any]) -> int | None:
+        """Return the axis to scan along, or None to scan all the elements in C order."""
+        if not axes.is_given(options := self.options_among(params), "axis"):
+            return None
+        if isinstance(examine(axis := options["axis"]), tuple):
+            raise TypeError(f"{self.name}: a scan runs along one axis, and axis is {peek(axis)!r}")
+        (found,) = axes.read_axes(self.name, axis, max(len(shape), 1))
+        return found if shape else None
+
+    def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
+        arguments = self.bind(call, inputs, None, params)
+        shape, kernel = broadcast_shape(arguments.arrays, [], self.name), call.load(arguments.signature)
+        axis, dtypes = self._read_axis(shape, params), kernel.interface.outputs
+        result_shape = (math.prod(shape),) if axis is None else shape
+        given = axes.given_results(call, self.name, out, [result_shape] * len(dtypes), dtypes)
+        arrays = [axes.in_memory(call, view) for view in arguments.arrays.values()]
+        outputs = given or axes.new_results(call, result_shape, dtypes, arrays)
+        again = partial(call.load, replace(arguments.signature, form=AGAIN))
+        start = ScanStart.IDENTITY if isinstance(self.recipe.fold, Fold) else ScanStart.NOTHING
+
+        def launch(job: Job) -> None:
+            along: Sequence[int] = range(len(shape)) if axis is None else [axis]
+            rows = [axes.as_rows(call, view.broadcast_to(shape), along) for view in job.inputs]
+            scan_rows(
+                call, kernel, again, job, rows, [axes.moved_last(x, [axis or 0]) for x in job.outputs], start
+            )
+
+        # The element that raises is found afterwards, from inputs that must still be there.
+        is_staged = bool(kernel.notices) and call.waits and any_meet(arrays, given)
+        make = partial(
+            call.make_job, result_shape, arrays, arguments.leaves, self.block_size, launch_rows=launch
+        )
+        call.run_map(kernel, outputs, is_staged, partial(make, fresh=not given))
+        if out is None:
+            return shaped(self.recipe.fold, outputs, kernel.interface.returns_tuple)
+        return out if call.allocates else None
+
+    def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
+        """Scan in the same order as the kernel does, so that a sum has the same bits."""
+        reference, fold = Reference(self, inputs, params), self.recipe.fold
+        axis, interface = (
+            self._read_axis(reference.shape, params),
+            self.program(reference.arguments.signature).interface,
+        )
+        dtypes = interface.outputs
+        accumulator = Accumulator(self.name, fold, dtypes, dtypes, interface.returns_tuple)
+        start = of_nothing(self.name, fold, dtypes) if isinstance(fold, Fold) else None
+        places = np.arange(math.prod(reference.shape)).reshape(-1 if axis is None else reference.shape)
+        results, elements = [np.empty(places.size, dtype) for dtype in dtypes], reference.results()
+        rows = np.moveaxis(places, axis or 0, -1)
+        with np.errstate(all="ignore"):
+            for row in (rows[outer] for outer in np.ndindex(rows.shape[:-1])):
+                totals = tree.scan(
+                    [accumulator.enter(elements[k], 0) for k in row], accumulator.combine, start
+                )
+                for result, column in zip(results, zip(*totals, strict=True), strict=False):
+                    result[row] = column
+        items = [result.reshape(places.shape) for result in results]
+        return deliver(shaped(fold, items, interface.returns_tuple), out, self.name)
+
+
+class CumulativeSum(Scan):
+    constructor = "cumsum"
+
+
+@overload
+def scan(
+    combine: Callable[[Any, Any], Any],
+    identity: Any,
+    *,
+    of: Callable[..., Any] | None = None,
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
+) -> KernelSpec: ...
+@overload
+def scan(
+    *,
+    identity: Any,
+    of: Callable[..., Any] | None = None,
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
+) -> Callable[[Callable[[Any, Any], Any]], KernelSpec]: ...
+def scan(
+    combine: Callable[[Any, Any], Any] | None = None,
+    identity: Any = None,
+    *,
+    of: Callable[..., Any] | None = None,
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
+) -> Any:
+    """A spec that gives the running totals of its input, or of the results of the function `of`.
+
+    Its arguments are those of `reduce`, but `combine` need only be associative: its first accumulator always
+    holds the earlier elements. A call takes `axis`, as `np.cumsum` does.
+    """
+    check_identity(identity)
+    options = Options(name, block_size, dtypes, callers_scope())
+
+    def make(combine: Callable[[Any, Any], Any]) -> KernelSpec:
+        return over_elements(Scan, of, options, recipes.Scan(make_fold(combine, identity)))
+
+    return make if combine is None else make(combine)
+
+
+def cumsum(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    skipna: bool = False,
+    name: str | None = None,
+    block_size: int = 256,
+    dtypes: Iterable[Any] | None = None,
+) -> KernelSpec:
+    """A spec for `np.cumsum` of a function's results or, with no function, of its input.
+
+    With `skipna`, it is `np.nancumsum`. It works as a decorator, with or without options. A call takes `axis`.
+    """
+    recipe = recipes.Scan(UfuncFold(np.add, check_skipna(skipna)))
+    return over_elements(CumulativeSum, function, Options(name, block_size, dtypes, callers_scope()), recipe)
