@@ -1,7 +1,7 @@
 """`check`: the GPUs against the CPU, and the CPU against plain Python."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import Backend
 from gompute_py.debug.raw_checking import check_launch
 from gompute_py.device.arrays import to_host
+from gompute_py.dispatch.operation import Split
 from gompute_py.ops.raw import Launcher
 from gompute_py.ops.reference import Reference, cast
 
@@ -38,7 +39,8 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
     if isinstance(spec, Launcher):
         return check_launch(spec, inputs, params, _close)
     with Kernel(spec, Backend.CPU) as kernel:
-        inputs = _align(spec, inputs)
+        if definition_of(spec).split is Split.ELEMENTS:  # Any other call needs its labels, to find its axes.
+            inputs = _align(spec, inputs)
         own = definition_of(spec).declaration.params
         rtol, atol = (None if name in own else params.pop(name, None) for name in ("rtol", "atol"))
         given = params.pop("out", None)
@@ -47,7 +49,7 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
         def results(kernel: Callable[..., Any]) -> tuple[Array, ...]:
             """What `out` holds may be part of the result, so each run gets a copy."""
             out = {} if given is None else {"out": copy.deepcopy(given)}
-            return tuple(map(np.asarray, as_tuple(kernel(*inputs, **params, **out))))
+            return tuple(a for x in as_tuple(kernel(*inputs, **params, **out)) for a in _arrays_in(x))
 
         on_cpu = results(kernel)
     reference = Reference(definition_of(spec), inputs, params) if definition_of(spec).inlines else None
@@ -69,6 +71,11 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
     plain = _expected(reference, on_cpu, spec.__name__) if reference else results(spec.reference)
     for k, expected in enumerate(plain):
         compare(_close(on_cpu[k], expected, rtol, atol), k, "in plain Python", expected)
+
+
+def _arrays_in(result: Any) -> list[Array]:
+    """Return a result as an array, or each variable of a Dataset."""
+    return [np.asarray(x) for x in (result.values() if isinstance(result, Mapping) else [result])]
 
 
 def _align(spec: KernelSpec, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -4,8 +4,9 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from enum import Enum, auto
 from inspect import Parameter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gompute_py.artifacts.builds import Builds, Summary
 from gompute_py.artifacts.lookup import BundleLookup, constructing_scopes
 from gompute_py.core.declaration import Declaration, Signature
 from gompute_py.core.params import is_concrete
-from gompute_py.core.recipes import Recipe
+from gompute_py.core.recipes import Cores, Recipe
 from gompute_py.core.spec import Definition, Spec
 from gompute_py.core.targets import Target
 from gompute_py.device.reader import Reader
@@ -38,19 +39,74 @@ class Aligned(NamedTuple):
     arrays: dict[str, View]
 
 
+class Split(Enum):
+    """How a call can be cut into chunks."""
+
+    NEVER = auto()  # It writes in place.
+    ELEMENTS = auto()  # Each result depends on one element of each input.
+    ROWS = auto()  # A chunk must hold the whole of each core axis.
+    OVERLAP = auto()  # A chunk needs a `halo` of its neighbours' elements.
+    COMBINE = auto()  # Each chunk gives a part, and the parts merge into the result.
+    CARRY = auto()  # Each chunk resumes from the merged parts of those before it.
+
+
+class Core(NamedTuple):
+    """An axis that does not broadcast. A name that is an integer is its size."""
+
+    name: str | int
+    nth: int = 0  # It tells apart the axes of one array that have the same name.
+
+    @classmethod
+    def of(cls, names: Sequence[str | int]) -> list["Core"]:
+        """Return the core axes of one array, given their names in a signature."""
+        return [cls(name, names[:k].count(name)) for k, name in enumerate(names)]
+
+
+class Kept(NamedTuple):
+    """An axis of one element, which `keepdims` leaves in place of another."""
+
+    axis: int | Core
+
+
+Axis: TypeAlias = int | Core | Kept  # An integer counts among the axes that broadcast.
+Key: TypeAlias = int | str  # an input's position, or an option's name
+
+
+class Axes(NamedTuple):
+    """How the axes of a call's arrays correspond, as `np.einsum` says it with letters."""
+
+    inputs: dict[Key, tuple[Axis, ...]]
+    results: list[tuple[Axis, ...]]  # One entry may stand for all the results.
+    along: tuple[int, ...] = ()  # the axes along which chunks combine or carry
+    flattens: bool = False  # whether the call first ravels its inputs, so that `results` says nothing
+
+    @classmethod
+    def broadcasting(cls, ranks: Mapping[Key, int]) -> "Axes":
+        """Return those of arrays that broadcast together, and whose results have the same shape."""
+        ndim = max(ranks.values(), default=0)
+        return cls({key: tuple(range(ndim - n, ndim)) for key, n in ranks.items()}, [tuple(range(ndim))])
+
+    def of_result(self, k: int) -> tuple[Axis, ...]:
+        return self.results[min(k, len(self.results) - 1)]
+
+
+class Halo(NamedTuple):
+    depths: dict[int, int]  # how far a result looks along each axis, to either side
+    wraps: bool  # whether it looks past one end of an axis to the other
+
+
 class Operation(TypedDefinition):
     """Each module of `ops` has a subclass. Other code calls these rules, and never asks which one it has."""
 
     constructor: str  # the public function that makes it
     named = False  # whether the user chose its name. Default names may repeat in a bundle.
-    elementwise = False  # whether it has a result for each element, and so works on any chunk of them alone
+    split = Split.NEVER
     whole_inputs = 0  # how many of its first inputs it takes whole, and not element by element
     fusable = False  # whether it may be the last stage of `fuse`
     is_stage = False  # whether `fuse` can call the spec itself, and so may put maps after it
     tunable = True  # whether its block size is ours to choose
-    options: tuple[
-        str, ...
-    ] = ()  # the keywords that a call may give beside the function's own, such as `axis`
+    options: tuple[str, ...] = ()  # the keywords that a call may give beside the function's own
+    skips_missing = False  # whether the user asked it to leave out the elements that are missing
 
     def __init__(
         self, spec: Spec, definition: Definition, block_size: int, dtypes: Iterable[Any] | None
@@ -66,6 +122,8 @@ class Operation(TypedDefinition):
 
     def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
         """Return the caller's arguments as the kernel takes them."""
+        if self.has_dim(params):
+            raise TypeError(f"{self.name}: dim= names an xarray dimension, and no input has any. Pass axis=")
         options = self.options_among(params)
         params = {name: value for name, value in params.items() if name not in options}
         arguments = bind(reader, self.name, self.declaration, inputs, params)
@@ -80,8 +138,13 @@ class Operation(TypedDefinition):
             name: params[name] for name in self.options if name in params and name not in self.input_names
         }
 
+    def has_dim(self, params: Mapping[str, Any]) -> bool:
+        """Return whether a call gives its axes by name. The function's own `dim` wins."""
+        is_own = "dim" in self.declaration.params or "dim" in self.declaration.inputs
+        return "dim" in params and "axis" in self.options and not is_own
+
     def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned | None:
-        """Return the arrays of a call, for a search for the element that has raised, or None if it has none."""
+        """Return a call's arrays, in which to search for the element that has raised, or None."""
         shape = broadcast_shape(arguments.arrays, [], self.name)
         return Aligned(shape, {name: view.broadcast_to(shape) for name, view in arguments.arrays.items()})
 
@@ -127,10 +190,28 @@ class Operation(TypedDefinition):
         """Return the docstring and the parameters that a spec shows if its function is the library's own."""
         return "Gives its input as it is.", [Parameter("x", Parameter.POSITIONAL_ONLY)]
 
+    # The rules that adapters follow, to keep labels and to work a chunk at a time.
+
     @property
-    def result_shape(self) -> tuple[int, ...] | None:
-        """The shape of its result, if that does not depend on the call."""
+    def cores(self) -> Cores | None:
+        """The core axes of its inputs and results, if it takes rows."""
         return None
+
+    def find_axes(self, ranks: Mapping[Key, int], params: Mapping[str, Any]) -> Axes:
+        """Return the axes of a call whose arrays have these ranks, or raise if its options are bad."""
+        return Axes.broadcasting(ranks)
+
+    def result_dtypes(self, signature: Signature, empty: bool) -> Any:
+        """Return the result's dtype, or a tuple of them of the result's class.
+
+        Raise if it has no result when the axes that it works along are `empty`.
+        """
+        result = self.entries(signature)[-1].interface
+        return tuple(result.outputs) if result.returns_tuple else result.outputs[0]
+
+    def halo(self, signature: Signature, ndim: int, params: Mapping[str, Any]) -> Halo:
+        """Return what a chunk needs of the chunks around it."""
+        return Halo({}, False)
 
     # Code.
 
@@ -170,24 +251,42 @@ class Operation(TypedDefinition):
 
 
 class CombiningOperation(Operation):
-    """An operation that combines all its elements into one result, and so can take them a chunk at a time.
+    """An operation that combines elements along some axes, and can take those a chunk at a time.
 
     A `runner` is the `Runner` of a handle. The parts of successive chunks merge in any grouping.
     """
 
     fusable = True
+    split = Split.COMBINE
 
-    @abstractmethod
-    def result_dtypes(self, signature: Signature, empty: bool) -> Any:
-        """Return the result's dtype, or a tuple of them of the result's class.
-
-        Raise if it has none when `empty`.
-        """
+    @property
+    def needs_position(self) -> bool:
+        """Whether a chunk's part depends on where the chunk is, and so must go through `place`."""
+        return False
 
     @abstractmethod
     def reduce_chunk(self, runner: Any, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
         """Return one chunk's part of the result, in host memory."""
 
+    def place(self, part: Any, box: Sequence[range], extents: Sequence[int]) -> Any:
+        """Return the part of a chunk that is this box of the axes that it works along."""
+        return part
+
     @abstractmethod
     def merge(self, runner: Any, signature: Signature, parts: Sequence[Any], finish: bool) -> Any:
-        """Return one part for several or, to `finish`, the result as a plain tuple or a single value."""
+        """Return one part for several or, to `finish`, the result as a plain tuple or a single value.
+
+        That result has no axes of the kind `Kept`.
+        """
+
+
+class CarryingOperation(CombiningOperation):
+    """An operation whose result for each element combines all those up to it along one axis."""
+
+    split = Split.CARRY
+
+    @abstractmethod
+    def resume(
+        self, runner: Any, signature: Signature, before: Any, inputs: tuple[Any, ...], params: dict[str, Any]
+    ) -> Any:
+        """Return a chunk's result, given the part of all the chunks before it, or None if there are none."""

@@ -15,7 +15,7 @@ from gompute_py.core.dtypes import DType
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import Backend
-from gompute_py.dispatch.operation import CombiningOperation
+from gompute_py.dispatch.operation import CarryingOperation, CombiningOperation
 from gompute_py.dispatch.reporting import noting_the_index
 from gompute_py.dispatch.tasks import as_task
 from gompute_py.interop.request import in_numpy
@@ -49,7 +49,9 @@ class ChunkCall:
     inputs: tuple[Any, ...]
     params: dict[str, Any]
     dtypes: dict[int | str, DType]
-    unknown: tuple[tuple[int, tuple[int, ...]], ...]  # axes of unknown chunks, with the inputs cut there
+    # Each axis whose chunks have unknown lengths, with the inputs that are cut there. An input that has it
+    # elsewhere is a pair, of its key and its own axis.
+    unknown: tuple[tuple[int, tuple[Any, ...]], ...]
     token: str
 
     def __dask_tokenize__(self) -> str:
@@ -72,6 +74,16 @@ class ChunkCall:
     def finished(self, parts: Sequence[Any]) -> Any:
         return self._operation.merge(runner_of(self._handle()), self.signature, parts, finish=True)
 
+    def placed(self, extents: Sequence[int], *arguments: Any) -> Any:
+        """Reduce a chunk. The arguments start with its two ends along each of the axes of these extents."""
+        box = [range(*ends.ravel()) for ends in arguments[: len(extents)]]
+        return self._operation.place(self.lanes(*arguments[len(extents) :]), box, extents)
+
+    def resumed(self, before: Any, *chunks: Any) -> Any:
+        operation, runner = cast(CarryingOperation, self._operation), runner_of(self._handle())
+        with noting_the_index(_CHUNK_INDEX):
+            return in_numpy(operation.resume(runner, self.signature, before, *self._arguments(chunks)))
+
     @property
     def _operation(self) -> CombiningOperation:
         return cast(CombiningOperation, definition_of(self.opening.spec))
@@ -88,7 +100,8 @@ class ChunkCall:
             key: self._checked(c, dtype) for c, (key, dtype) in zip(chunks, self.dtypes.items(), strict=True)
         }
         for axis, keys in self.unknown:  # a chunk of length 1 would otherwise broadcast
-            if len(lengths := {values[k].shape[axis] for k in keys}) > 1:
+            places = (key if isinstance(key, tuple) else (key, axis) for key in keys)
+            if len(lengths := {values[key].shape[place] for key, place in places}) > 1:
                 raise ValueError(
                     f"{self.opening.spec.__name__}: chunks of unknown length do not line up, and have "
                     f"{sorted(lengths)} elements. Call .compute_chunk_sizes() on each array first"

@@ -1,66 +1,50 @@
-"""Dask arrays: the graph of a call, built with nothing computed."""
+"""Dask arrays: the checks of a call, which computes nothing. `dask_graphs` builds its graph."""
 
 import copy
-import itertools
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph
 
-from gompute_py.core import tree
-from gompute_py.core.dtypes import I64, type_of_number
+from gompute_py.core.dtypes import BOOL, I64, type_of_number
 from gompute_py.core.tables import Index
 from gompute_py.device.metadata import refuse_metadata
 from gompute_py.device.parameters import pack
 from gompute_py.device.reader import Reader, as_array
-from gompute_py.dispatch.binding import broadcast_shape
-from gompute_py.dispatch.operation import CombiningOperation
+from gompute_py.dispatch.binding import Arguments, broadcasts_to, read_input
+from gompute_py.dispatch.operation import Axes, Axis, Core, Key, Split
 from gompute_py.interop.chunks import ChunkCall, opening_of
-from gompute_py.interop.request import Request, each
+from gompute_py.interop.dask_graphs import LazyCall
+from gompute_py.interop.request import Request
 from gompute_py.interop.sameness import expected_of
-from gompute_py.interop.tokens import token_of
+from gompute_py.interop.tokens import in_c_order, token_of
 
 _EMBEDDED_BYTES = 1 << 16  # a larger table is a node of its own, which a worker fetches once
 
 
 def call(request: Request) -> Any:
     _check(request)
-    elements, wholes = _broadcast(request), _wholes(request)
-    chunk_call = _chunk_call(request, elements, wholes)
-    ndim = max((array.ndim for array in elements.values()), default=0)
-    arguments: list[Any] = []
-    for array in elements.values():
-        arguments += array, tuple(range(ndim - array.ndim, ndim))
-    for k, array in enumerate(wholes.values()):
-        arguments += array, (ndim + k,) * array.ndim
-    name = f"{request.name}-{tokenize(chunk_call, arguments)}"
+    arrays, wholes = _arrays(request), _wholes(request)
+    axes = request.operation.find_axes({key: len(x.shape) for key, x in arrays.items()}, request.params)
+    sizes = _measure(request, arrays, axes)
+    elements = _cut(request, arrays, axes)
+    if axes.flattens:
+        if any(map(math.isnan, shape := tuple(sizes[axis] for axis in axes.results[0]))):
+            raise ValueError(f"{request.name}: chunks of unknown length cannot be flattened. Pass axis=")
+        return call(request.replaced({key: _raveled(x, shape) for key, x in elements.items()}))
+    chunk_call = _chunk_call(request, elements, wholes, axes)
+    return LazyCall(request, chunk_call, axes, sizes, elements, list(wholes.values())).result()
 
-    def by_chunks(function: Callable[..., Any], name: str, dtype: Any) -> Any:
-        meta = np.empty((0,) * ndim, dtype)
-        return da.blockwise(function, tuple(range(ndim)), *arguments, name=name, meta=meta, concatenate=True)
 
-    operation = request.operation
-    if not isinstance(operation, CombiningOperation):
-        result = operation.entries(chunk_call.signature)[-1].interface
-        if not result.returns_tuple:
-            return by_chunks(chunk_call, name, result.outputs[0])
-        tuples = by_chunks(chunk_call, name, object)
-        return tuple(_item(tuples, k, dtype) for k, dtype in enumerate(result.outputs))
-
-    # The least of nothing is an error, which need not wait for the graph to run.
-    dtypes = operation.result_dtypes(
-        chunk_call.signature, any(array.size == 0 for array in elements.values())
-    )
-    parts = by_chunks(chunk_call.lanes, f"chunk-{name}", object)
-    graph, key = _combined(parts, name, chunk_call.narrowed, chunk_call.finished)
-    numbers = itertools.count() if isinstance(dtypes, tuple) else itertools.repeat(None)
-    return each(dtypes, lambda dtype: _array(graph, key, next(numbers), operation.result_shape or (), dtype))
+def _raveled(array: Any, shape: tuple[int, ...]) -> Any:
+    """Dask cannot reshape an array that has empty chunks."""
+    if not math.prod(shape):
+        return da.zeros(0, dtype=array.dtype)
+    chunks = tuple(tuple(filter(None, each)) for each in array.chunks)
+    return da.broadcast_to(array.rechunk(chunks), shape).ravel()
 
 
 def _check(request: Request) -> None:
@@ -73,41 +57,91 @@ def _check(request: Request) -> None:
         refuse_metadata(value._meta, request.path(key))
     if request.method == "reference":
         raise TypeError(f"{request.name}: reference() is never lazy. Pass a piece, as in x[:100].compute()")
-    if not (request.operation.elementwise or request.operation.result_shape is not None):
+    if request.operation.split is Split.NEVER:
         raise TypeError(f"{request.name} writes in place, which Dask arrays cannot do. Compute them first")
     if request.out is not None:
         raise TypeError(f"{request.name}: a lazy result cannot fill out. Pass the result to da.store")
     request.refuse_in_place("Dask array")
 
 
-def _broadcast(request: Request) -> dict[int, Any]:
-    """Return each input that is an array as a Dask array. Those that were not are cut as the others are."""
-    declared = request.operation.input_dtypes
-    arrays: dict[int, Any] = {
+def _arrays(request: Request) -> dict[Key, Any]:
+    """Return the elements that are no plain numbers."""
+    declared: dict[Any, Any] = {**request.operation.input_dtypes, "where": BOOL}
+    arrays = {
         k: value if isinstance(value, da.Array | Index) else as_array(value, declared.get(k), request.path(k))
         for k, value in request.elements.items()
         if not type_of_number(value)
     }
-    if not any(math.isnan(extent) for array in arrays.values() for extent in array.shape):
-        broadcast_shape({request.path(k).partition(": ")[2]: a for k, a in arrays.items()}, [], request.name)
-    cuts = {
-        (axis, extent): chunks
-        for array in arrays.values()
-        if isinstance(array, da.Array)
-        for axis, extent, chunks in zip(range(-array.ndim, 0), array.shape, array.chunks, strict=True)
-        if extent != 1
-    }
+    if (mask := arrays.get("where", request.elements.get("where"))) is not None:
+        sample = np.zeros((), mask.dtype) if "where" in arrays else mask
+        read_input(Reader(), sample, BOOL, request.path("where"))  # It must hold booleans.
+    return arrays
 
-    def lazy(array: Any) -> Any:
+
+def _measure(request: Request, arrays: Mapping[Key, Any], axes: Axes) -> dict[Axis, Any]:
+    """Check the shapes, and return the extent of each axis, which may be NaN."""
+    sizes: dict[Axis, Any] = {}
+    named: dict[str | int, Any] = {}  # The core axes of one name have one size.
+    shapes = ", ".join(f"{request.name_of(key)} is {x.shape}" for key, x in arrays.items() if key != "where")
+    for key in (key for key in axes.inputs if key != "where"):
+        for axis, extent in zip(axes.inputs[key], arrays[key].shape, strict=True):
+            known = sizes.setdefault(axis, extent)
+            if isinstance(axis, Core):
+                known = named.setdefault(axis.name, axis.name if isinstance(axis.name, int) else extent)
+                if abs(known - extent) > 0:
+                    raise ValueError(
+                        f"{request.name}: the core axis {axis.name} must have {known} items, and has "
+                        f"{extent} in {request.name_of(key)}. Make them agree, or choose another axis="
+                    )
+            elif known == 1:
+                sizes[axis] = extent
+            elif extent != 1 and abs(known - extent) > 0:
+                raise ValueError(f"{request.name}: the shapes do not broadcast: {shapes}")
+    if "where" in arrays:
+        own, shape = arrays["where"].shape, tuple(sizes[axis] for axis in sorted(sizes))
+        if len(own) > len(shape) or not (math.isnan(sum(own + shape)) or broadcasts_to(own, shape)):
+            raise ValueError(f"{request.path('where')} has shape {own}, which does not broadcast to {shape}")
+    for axis in (axis for result in axes.results for axis in result if axis not in sizes):
+        if not isinstance(axis, Core):
+            sizes[axis] = 1
+        elif isinstance(axis.name, int) or axis.name in named:
+            sizes[axis] = named.get(axis.name, axis.name)
+        else:
+            raise ValueError(
+                f"{request.name}: no input has the core axis {axis.name}, and a lazy call takes no out= to "
+                "give its length. Write the length in the signature"
+            )
+    return sizes
+
+
+def _cut(request: Request, arrays: Mapping[Key, Any], axes: Axes) -> dict[Key, Any]:
+    """Return each array as a Dask array. Those that were not are cut as the others are."""
+    cuts = {}
+    for key, array in request.of("dask", arrays).items():
+        for k, (axis, chunks) in enumerate(zip(axes.inputs[key], array.chunks, strict=True)):
+            if isinstance(axis, Core) and len(chunks) > 1:
+                raise ValueError(
+                    f"{request.path(key)} has its core axis {axis.name} in {len(chunks)} chunks, and a row "
+                    f"must be in one. Pass {request.name_of(key)}.rechunk({{{k}: -1}})"
+                )
+            cuts[axis, array.shape[k]] = chunks
+
+    def lazy(array: Any, own: tuple[Axis, ...]) -> Any:
+        if isinstance(array, da.Array) and array.size == 0:  # Dask does not rechunk an empty array.
+            pairs = zip(array.shape, array.chunks, strict=True)
+            return da.zeros(array.shape, dtype=array.dtype, chunks=[c if n > 1 else (n,) for n, c in pairs])
         if isinstance(array, da.Array):  # Dask broadcasts an axis only if it is in one chunk
             split = {k: -1 for k, n in enumerate(array.shape) if n == 1 < array.numblocks[k]}
             return array.rechunk(split) if split else array
-        chunks = tuple(cuts.get(place, "auto") for place in enumerate(array.shape, -len(array.shape)))
+        chunks = tuple(
+            -1 if isinstance(axis, Core) or extent == 1 else cuts.get((axis, extent), "auto")
+            for axis, extent in zip(own, array.shape, strict=True)
+        )
         if isinstance(array, Index):
             return da.arange(len(array), chunks=chunks, dtype=I64).astype(array.dtype)
         return da.from_array(array, chunks if array.size else -1)
 
-    return {k: lazy(array) for k, array in arrays.items()}
+    return {key: lazy(array, axes.inputs.get(key, ())) for key, array in arrays.items() if key in axes.inputs}
 
 
 def _wholes(request: Request) -> dict[Any, Any]:
@@ -121,78 +155,48 @@ def _wholes(request: Request) -> dict[Any, Any]:
     }
 
 
-def _unknown(elements: dict[int, Any]) -> tuple[tuple[int, tuple[int, ...]], ...]:
+def _unknown(elements: Mapping[Key, Any], axes: Axes) -> tuple[tuple[int, tuple[Any, ...]], ...]:
     """Return the axes along which several inputs are cut into chunks of unknown length, with those inputs."""
-    found: dict[int, tuple[int, ...]] = {}
-    for k, array in elements.items():
-        for axis, chunks in enumerate(array.chunks, -array.ndim):
-            if len(chunks) > 1 and math.isnan(array.shape[axis]):
-                found[axis] = *found.get(axis, ()), k
-    return tuple((axis, keys) for axis, keys in found.items() if len(keys) > 1)
+    found: dict[Axis, list[tuple[Key, int]]] = {}
+    for key, array in elements.items():
+        for k, axis in enumerate(axes.inputs[key]):
+            if array.numblocks[k] > 1 and math.isnan(array.shape[k]):
+                found.setdefault(axis, []).append((key, k))
+    return tuple((places[0][1], (places[0][0], *places[1:])) for places in found.values() if len(places) > 1)
 
 
-def _chunk_call(request: Request, elements: dict[int, Any], wholes: dict[Any, Any]) -> ChunkCall:
+def _bind(request: Request, reader: Reader, wholes: Mapping[Any, Any]) -> Arguments:
+    """Check a call whose arrays are samples of one element."""
+    try:
+        return request.operation.bind(reader, request.inputs, None, request.params)
+    except ValueError as error:
+        failure = error
+    # A complaint about a table should give its true shape.
+    known = {key: x for key, x in wholes.items() if not math.isnan(x.size)}
+    shaped = request.replaced({k: np.broadcast_to(np.zeros((), x.dtype), x.shape) for k, x in known.items()})
+    request.operation.bind(reader, shaped.inputs, None, shaped.params)
+    raise failure
+
+
+def _chunk_call(request: Request, elements: dict[Key, Any], wholes: dict[Any, Any], axes: Axes) -> ChunkCall:
     """Check the call, with a sample in place of each of these arrays."""
     spec, operation = request.spec, request.operation
     arrays = elements | wholes
-    for key, array in wholes.items():
-        if array.ndim > 1:
-            raise ValueError(
-                f"{request.path(key)} must be a 1-D array, and has shape {array.shape}. "
-                "Flatten it with .ravel()"
-            )
     trial = request.replaced({key: np.zeros((1,) * a.ndim, a.dtype) for key, a in arrays.items()})
-    inputs, params = trial.inputs, trial.params
     reader = Reader()  # It holds the memory of any input that is a number.
-    bound = operation.bind(reader, inputs, None, params)
+    bound = _bind(trial, reader, wholes)
     slots = operation.entries(bound.signature)[0].interface.slots
-    pack(
-        [slot for slot in slots if slot.leaf < len(bound.leaves)], bound.leaves
-    )  # each must fit what it meets
+    pack([slot for slot in slots if slot.leaf < len(bound.leaves)], bound.leaves)  # Each must fit its use.
 
     values = [
-        *(leaf.value for leaf in bound.leaves),
+        *(in_c_order(leaf.value) for leaf in bound.leaves),
         *(view.array().copy() for view in bound.arrays.values()),
+        *sorted(trial.options.items()),
     ]
     opening, dtypes = opening_of(request.function), {key: array.dtype for key, array in arrays.items()}
     token = tokenize(token_of(spec, bound.signature), repr(opening.options), values, list(dtypes))
     # The caller may change a parameter, or a default, before the graph runs.
     defaults = {k: v for k, v in operation.declaration.defaults.items() if k in bound.first_leaves}
-    inputs, params = copy.deepcopy((inputs, defaults | params))
-    expected = expected_of(spec, bound.signature)
-    return ChunkCall(opening, expected, bound.signature, inputs, params, dtypes, _unknown(elements), token)
-
-
-def _item(tuples: Any, k: int, dtype: Any) -> Any:
-    axes, meta = tuple(range(tuples.ndim)), np.empty((0,) * tuples.ndim, dtype)
-    return da.blockwise(operator.getitem, axes, tuples, axes, k, None, name=_named(tuples.name, k), meta=meta)
-
-
-def _named(name: str, part: object) -> str:
-    """Dask groups tasks by what precedes the token."""
-    prefix, _, token = name.rpartition("-")
-    return f"{prefix}-{tokenize(token, part)}"
-
-
-def _combined(
-    parts: Any, name: str, combine: Callable[..., Any], finish: Callable[..., Any]
-) -> tuple[Any, Any]:
-    """Return a graph that combines the chunks' results in the order of `core.tree`, and its last key."""
-    keys = list(flatten(parts.__dask_keys__()))
-    layer: dict[Any, Any] = {}
-    while len(keys) > tree.RADIX:
-        groups = [keys[k : k + tree.RADIX] for k in range(0, len(keys), tree.RADIX)]
-        keys = [(f"combine-{name}", len(keys), k) for k in range(len(groups))]
-        layer |= {key: (combine, group) for key, group in zip(keys, groups, strict=True)}
-    layer[name, 0] = finish, keys
-    return HighLevelGraph.from_collections(name, layer, dependencies=[parts]), (name, 0)
-
-
-def _array(graph: Any, key: Any, item: int | None, shape: tuple[int, ...], dtype: Any) -> Any:
-    """Return what the graph leaves at `key`, or one item of that, as an array of one chunk."""
-    name = _named(key[0], item)
-    layer = {(name, *[0] * len(shape)): key if item is None else (operator.getitem, key, item)}
-    graph = HighLevelGraph(graph.layers | {name: layer}, graph.dependencies | {name: {key[0]}})
-    return da.Array(
-        graph, name, tuple((extent,) for extent in shape), meta=np.empty((0,) * len(shape), dtype)
-    )
+    inputs, params = copy.deepcopy((trial.inputs, defaults | trial.params))
+    expected, unknown = expected_of(spec, bound.signature), _unknown(elements, axes)
+    return ChunkCall(opening, expected, bound.signature, inputs, params, dtypes, unknown, token)

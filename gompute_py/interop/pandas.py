@@ -4,30 +4,37 @@ pandas takes tens of microseconds to make a Series, so this module makes none bu
 inputs' labels differ.
 """
 
-from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gompute_py.core.dtypes import C64, C128, F16, F32, SUPPORTED_NAMES, Array, element_type, type_of_number
+from gompute_py.core.dtypes import (
+    C64,
+    C128,
+    F16,
+    F32,
+    Array,
+    type_of_number,
+)
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.tables import Index
 from gompute_py.device.reader import as_array
+from gompute_py.dispatch.operation import Key
 from gompute_py.dispatch.reporting import noting_the_index
+from gompute_py.interop.pandas_axes import align_by_axis, align_with_mask, along_axes, with_numbered_axes
+from gompute_py.interop.pandas_values import DROP, NAMED, column_of, has_mask, is_plain, numbers_in, unwrapped
 from gompute_py.interop.request import Request, each
 
-_NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
-_LABELLED, _NAMED = (pd.Series, pd.DataFrame), (pd.Series, pd.Index)
-_DROP = "Pass .dropna() or .fillna(value) instead"
+_LABELLED = (pd.Series, pd.DataFrame)
 
 
 def call(request: Request) -> Any:
     """Return the result of a call that has a pandas object among its arguments."""
     elements, wholes = request.elements, request.wholes
     if tables := wholes and request.of("pandas", wholes):
-        request = _unwrapped(request, tables)
+        request = unwrapped(request, tables)
     if not (given := request.of("pandas", elements)):
         return request.result()
     others = {k: value for k, value in elements.items() if k not in given}
@@ -40,16 +47,22 @@ def call(request: Request) -> Any:
         request = request.without_overrides(others)
     request.refuse_in_place(type(next(iter(given.values()))).__name__)
     labelled = {k: value for k, value in given.items() if isinstance(value, _LABELLED)}
-    if len({value.ndim for value in labelled.values()}) > 1:
+    if len({value.ndim for value in labelled.values()}) > 1 and not request.operation.cores:
         raise TypeError(
             f"{request.name}: a DataFrame and a Series have no one alignment. "
             "Pass a column of the frame, or the Series as .to_numpy()"
         )
-    aligned = _align(labelled)
-    given |= aligned
+    request = with_numbered_axes(request, labelled)
+    aligned = labelled
     try:
-        if not request.operation.elementwise or request.out is not None:
-            return _unwrapped(request, given).result()
+        aligned = (
+            align_by_axis(request, labelled)
+            if request.operation.cores
+            else align_with_mask(request, labelled)
+        )
+        given |= aligned
+        if not request.is_elementwise or request.out is not None:
+            return along_axes(request, given, aligned)
         first = next(iter((aligned or given).values()))
         for k, value in elements.items():
             if k not in aligned:
@@ -62,35 +75,12 @@ def call(request: Request) -> Any:
         # As with a ufunc, `attrs` and flags pass to the result only from a sole Series or frame.
         return each(result, lambda item: item.__finalize__(first)) if len(aligned) == 1 else result
     except TypeError as error:
-        if any(aligned[k].shape != labelled[k].shape for k in labelled):
+        if any(aligned[k].shape != labelled[k].shape for k in labelled if k != "where"):
             error.add_note(
                 "The inputs' labels differ, and aligning them left gaps, as it does for a ufunc. "
                 "Align them first, as in a.align(b, join='inner')"
             )
         raise
-
-
-def _align(objects: dict[int, Any]) -> dict[int, Any]:
-    """Return the objects aligned as in `a + b + c`. The first one has the labels for the result.
-
-    Unlike a union, `align` pairs duplicate labels, and pairs levels by their names.
-    """
-    items = list(objects.values())
-    if all(_has_same_labels(items[0], item) for item in items[1:]):
-        return objects
-    aligned = items[:1]
-    for item in items[1:]:
-        pairs = [other.align(item, join="outer") for other in aligned]
-        first, *others = *(pair[0] for pair in pairs), pairs[0][1]
-        for axis, labels in enumerate(first.axes):  # equal labels may have other names, and so join otherwise
-            others = [other.set_axis(labels, axis=axis) for other in others]
-        aligned = [first, *others]
-    return dict(zip(objects, aligned, strict=True))
-
-
-def _has_same_labels(first: Any, other: Any) -> bool:
-    """Return whether `align` would leave both objects as they are."""
-    return bool(first.index.equals(other.index) and (first.ndim == 1 or first.columns.equals(other.columns)))
 
 
 def _check_fit(request: Request, key: int, shape: tuple[int, ...], first: Any) -> None:
@@ -103,9 +93,9 @@ def _check_fit(request: Request, key: int, shape: tuple[int, ...], first: Any) -
         )
 
 
-def _map_series(request: Request, given: dict[int, Any], first: Any) -> Any:
+def _map_series(request: Request, given: dict[Key, Any], first: Any) -> Any:
     """Return a map's result for 1-D objects: a Series if `first` is one, or else an Index or a column."""
-    names = {value.name for value in given.values() if isinstance(value, _NAMED)}
+    names = {value.name for value in given.values() if isinstance(value, NAMED)}
     name = next(iter(names)) if len(names) == 1 else None
     result = _map_columns(request, given, len(first))
     if isinstance(first, pd.Series):
@@ -114,11 +104,11 @@ def _map_series(request: Request, given: dict[int, Any], first: Any) -> Any:
     return each(result, lambda values: pd.Index(_widened(values), name=name, copy=False)) if names else result
 
 
-def _map_frames(request: Request, given: dict[int, Any], first: Any) -> Any:
+def _map_frames(request: Request, given: dict[Key, Any], first: Any) -> Any:
     """Return a map's result as frames with the labels of `first`."""
     make = first._constructor
-    if all(map(_is_plain, given.values())):
-        result = _unwrapped(request, given).result()
+    if all(map(is_plain, given.values())):
+        result = unwrapped(request, given).result()
         return each(result, lambda values: make(values, first.index, first.columns, copy=False))
 
     # Each column has its own dtype and its own gaps.
@@ -139,12 +129,6 @@ def _map_frames(request: Request, given: dict[int, Any], first: Any) -> Any:
     return outputs if isinstance(results[0], tuple) else outputs[0]
 
 
-def _is_plain(value: Any) -> bool:
-    """Return whether NumPy can hold a frame as it is."""
-    dtypes = set(value.dtypes) if value.ndim == 2 else set()
-    return len(dtypes) <= 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
-
-
 def _spread(request: Request, keys: set[int], shape: tuple[int, ...]) -> dict[int, Array]:
     """Return the inputs at these positions as arrays of one shape, leaving out plain numbers."""
     declared = request.operation.input_dtypes
@@ -160,14 +144,14 @@ def _spread(request: Request, keys: set[int], shape: tuple[int, ...]) -> dict[in
     }
 
 
-def _map_columns(request: Request, given: dict[int, Any], length: int) -> Any:
+def _map_columns(request: Request, given: dict[Key, Any], length: int) -> Any:
     """Return a map's result for 1-D inputs, without labels.
 
     The kernel never sees a row with a gap, where it might fail or loop.
     """
-    columns = {k: _column_of(value) for k, value in given.items()}
-    request = request.replaced({k: _numbers_in(column, request, k) for k, column in columns.items()})
-    if not (gapped := [column for column in columns.values() if _has_mask(column)]):
+    columns = {k: column_of(value) for k, value in given.items()}
+    request = request.replaced({k: numbers_in(column, request, k) for k, column in columns.items()})
+    if not (gapped := [column for column in columns.values() if has_mask(column)]):
         return request.result()
     missing = np.broadcast_to(reduce(np.logical_or, (column.isna() for column in gapped)), length)
     present: Any = slice(None)
@@ -180,7 +164,7 @@ def _map_columns(request: Request, given: dict[int, Any], length: int) -> Any:
     def with_gaps(values: Array) -> Any:
         if values.dtype in (C64, C128):
             if missing.any():
-                raise TypeError(f"{request.name}: a complex column cannot hold missing values. {_DROP}")
+                raise TypeError(f"{request.name}: a complex column cannot hold missing values. {DROP}")
             return values
         full = np.zeros(length, _widened(values[:0]).dtype)
         full[present] = values
@@ -201,45 +185,3 @@ def _arrow_type(values: Array) -> Any:
 def _widened(values: Any) -> Any:
     """Return f16 values as f32, since neither an Index nor a nullable column holds f16."""
     return values.astype(F32) if values.dtype == F16 else values
-
-
-def _has_mask(column: Any) -> bool:
-    return isinstance(column, _NULLABLE) or isinstance(column.dtype, pd.ArrowDtype)
-
-
-def _column_of(value: Any) -> Any:
-    """Return the ExtensionArray behind a Series or an Index. A MultiIndex has none, and is refused later."""
-    return value.array if isinstance(value, _NAMED) and not isinstance(value, pd.MultiIndex) else value
-
-
-def _numbers_in(column: Any, request: Request, key: int | str) -> Array:
-    """Return the numbers in a column, with zeros in its gaps."""
-    dtype = getattr(column.dtype, "numpy_dtype", None)
-    if dtype is None or element_type(dtype) is None:
-        raise TypeError(
-            f"{request.path(key)} has dtype {column.dtype}, and must hold one of: {SUPPORTED_NAMES}. "
-            "Use .astype"
-        )
-    array: Array = column.to_numpy(dtype, na_value=dtype.type(0)) if _has_mask(column) else np.asarray(column)
-    return array
-
-
-def _unwrapped(request: Request, objects: Mapping[Any, Any]) -> Request:
-    """Return the request with ndarrays for these objects, for a use that has no place for a gap."""
-    return request.replaced({key: _complete_array(value, request, key) for key, value in objects.items()})
-
-
-def _complete_array(value: Any, request: Request, key: int | str) -> Array:
-    """Return the numbers in a column or a frame, and raise if any is missing."""
-    if value.ndim == 2 and _is_plain(value):
-        return np.asarray(value)
-    if value.ndim == 2:
-        arrays = [_complete_array(column, request, key) for _, column in value.items()]
-        if len({array.dtype for array in arrays}) > 1:
-            raise TypeError(f"{request.path(key)} has columns of several dtypes. Give them one with .astype")
-        return np.stack(arrays, axis=1)
-    column = _column_of(value)
-    array = _numbers_in(column, request, key)
-    if _has_mask(column) and column.isna().any():
-        raise TypeError(f"{request.path(key)} has missing values, which would be lost. {_DROP}")
-    return array

@@ -4,6 +4,7 @@ An adapter unwraps its library's objects and makes the same call again, so a Dat
 array passes through two of them.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
@@ -17,7 +18,7 @@ from gompute_py.core.params import is_constant
 from gompute_py.core.spec import definition_of
 from gompute_py.device.exchange import is_on_device, library_of
 from gompute_py.device.reader import as_array
-from gompute_py.dispatch.operation import Operation
+from gompute_py.dispatch.operation import Key, Operation, Split
 
 
 class Request(NamedTuple):
@@ -38,23 +39,51 @@ class Request(NamedTuple):
         return self.function.__name__ if hasattr(self.function, "__self__") else None
 
     @property
-    def elements(self) -> dict[int, Any]:
-        """The inputs that broadcast together, by position."""
+    def is_elementwise(self) -> bool:
+        return self.operation.split is Split.ELEMENTS
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether the result has axes that can come from the inputs. Bins and the like are plain."""
+        return self.out is None and (self.is_elementwise or "axis" in self.operation.options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that belong to the operation, such as `axis`."""
+        return self.operation.options_among(self.params)
+
+    @property
+    def elements(self) -> dict[Any, Any]:
+        """The arrays whose axes correspond: the inputs by position, and any mask as "where"."""
         given = enumerate(self.inputs[(first := self.operation.whole_inputs) :], first)
-        return {k: value for k, value in given if not is_constant(value)}
+        elements: dict[Key, Any] = {k: value for k, value in given if not is_constant(value)}
+        if self.params and not is_constant(mask := self.options.get("where")) and mask is not True:
+            elements["where"] = mask
+        return elements
 
     @property
     def wholes(self) -> dict[Any, Any]:
         """The arguments that the kernel takes whole, by position or by name."""
-        return {**dict(enumerate(self.inputs[: self.operation.whole_inputs])), **self.params}
+        options = self.params and self.options
+        params = {name: value for name, value in self.params.items() if name not in options}
+        return {**dict(enumerate(self.inputs[: self.operation.whole_inputs])), **params}
 
     def of(self, library: str, values: Mapping[Any, Any]) -> dict[Any, Any]:
         return {key: value for key, value in values.items() if adapter_for(type(value)) == library}
 
-    def path(self, key: int | str) -> str:
-        """Return an argument's name for a message."""
-        names = dict(enumerate(self.operation.input_names))
-        return f"{self.name}: {key if isinstance(key, str) else names.get(key, 'an input')}"
+    def name_of(self, key: Key) -> str:
+        return (
+            key if isinstance(key, str) else dict(enumerate(self.operation.input_names)).get(key, "an input")
+        )
+
+    def path(self, key: Key) -> str:
+        """Return an argument's name, after the kernel's, for a message."""
+        return f"{self.name}: {self.name_of(key)}"
+
+    def with_options(self, **options: Any) -> "Request":
+        """Return the request with other options. None removes one."""
+        params = {name: value for name, value in self.params.items() if name not in options}
+        return self._replace(params=params | {name: x for name, x in options.items() if x is not None})
 
     def replaced(self, values: Mapping[Any, Any]) -> "Request":
         """Return the request with these arguments, by position or by name, in place of the caller's."""
@@ -78,7 +107,8 @@ class Request(NamedTuple):
 
     def refuse_in_place(self, kind: str) -> None:
         """What is unwrapped may be a copy, so a write to it could be lost."""
-        if self.method == "run" and self.operation.elementwise and self.out is None:
+        in_place = self.operation.split not in (Split.COMBINE, Split.NEVER)
+        if self.method == "run" and self.out is None and in_place:
             raise TypeError(
                 f"{self.name}: run() cannot write into a {kind}. Call the kernel itself, and keep its result"
             )
@@ -112,6 +142,12 @@ def _adapter(library: str) -> Any:
 def each(result: Any, wrap: Callable[[Any], Any]) -> Any:
     """Return one result wrapped, or a tuple of them. A named tuple keeps its class."""
     return tuple.__new__(type(result), map(wrap, result)) if isinstance(result, tuple) else wrap(result)
+
+
+def each_numbered(result: Any, wrap: Callable[[int, Any], Any]) -> Any:
+    """Return what `each` does, for a function that first takes the result's number."""
+    numbers = itertools.count()
+    return each(result, lambda item: wrap(next(numbers), item))
 
 
 def in_numpy(result: Any) -> Any:

@@ -44,6 +44,11 @@ def digest_of_spec(spec: KernelSpec) -> str:
         return DIGESTS[captures]
 
 
+def in_c_order(value: Any) -> Any:
+    """Return a value to tokenize. Dask hashes an array as it lies in memory, and so `a` and `a.T` alike."""
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def _defaults(declared: Declaration) -> str:
     """Unlike a constant, a default is read at each call, and may be an array."""
     from dask.base import tokenize  # only Dask asks for a token
@@ -54,9 +59,8 @@ def _defaults(declared: Declaration) -> str:
             leaves: list[Leaf] = []
             with suppress(TypeError, ValueError, OverflowError):  # no call can use such a default
                 flatten(Reader(), declared.params[name], value, name, leaves)
-            values.append((name, [leaf.value for leaf in leaves]))
+            values.append((name, [in_c_order(leaf.value) for leaf in leaves]))
         else:
-            # Dask hashes an array as it lies in memory, and so `a` and `a.T` alike.
-            values.append((name, value.copy() if isinstance(value, np.ndarray) else value))
+            values.append((name, in_c_order(value)))
     token: str = tokenize(values)
     return token

@@ -18,7 +18,7 @@ def call(request: Request) -> Any:
     Return NotImplemented if none should be asked. The ordinary checks then read or refuse each argument.
     """
     operation, outputs = request.operation, () if request.out is None else as_tuple(request.out)
-    if not operation.elementwise or operation.whole_inputs or request.method == "run":
+    if not request.is_elementwise or operation.whole_inputs or request.method == "run":
         return NotImplemented
     arguments = request.elements | {f"out[{k}]" if k else "out": out for k, out in enumerate(outputs)}
     handlers = {
@@ -67,7 +67,7 @@ def _count_outputs(request: Request) -> int:
     """Return how many results the kernel has, from a call's types alone."""
     declared = request.operation.input_dtypes
 
-    def sample(key: int, value: Any) -> Any:
+    def sample(key: Any, value: Any) -> Any:
         if type_of_number(value):
             return value
         own = getattr(value, "dtype", None)

@@ -1,4 +1,7 @@
-"""The accumulators of reductions and scans in plain Python. `frontend.accumulators` has the kernel's."""
+"""What reductions and scans share: the merging of chunks' totals, and their accumulators in plain Python.
+
+`frontend.accumulators` has the kernel's accumulators.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +10,42 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import DType
+from gompute_py.core.declaration import Signature
+from gompute_py.core.dtypes import Array, DType
 from gompute_py.core.recipes import Accumulation, Fold, Statistic, as_tuple
+from gompute_py.device.views import View
+from gompute_py.dispatch.call import Call
+from gompute_py.dispatch.dispatcher import Mode
+from gompute_py.dispatch.operation import Operation
+from gompute_py.dispatch.reporting import Reporter
+from gompute_py.dispatch.runner import Runner
 from gompute_py.ir.program import Fault
 from gompute_py.ops.reference import cast
+from gompute_py.plan.trace import Trace
 
 Total: TypeAlias = tuple[Any, ...]
+# A chunk's part has an array for each item of a total. Successive totals lie along the last axis.
+Part: TypeAlias = Sequence[Array]
+
+_TOTALS = Mode("plan_totals", allocates=True)
+
+
+def join_parts(parts: Sequence[Part]) -> tuple[Array, ...]:
+    return tuple(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+
+
+def run_on_totals(
+    operation: Operation, runner: Runner, signature: Signature, totals: Part, finish: bool
+) -> Any:
+    """Return what an operation's rule `plan_totals` gives. Totals have no elements to name in an error."""
+    dispatcher = runner.dispatcher_for_host(signature)
+    report = Reporter(operation, dispatcher.load(signature).notices)
+    settings = {"signature": signature, "finish": finish}
+    return dispatcher.call(Trace(), _TOTALS, tuple(totals), None, settings, None, report)
+
+
+def read_totals(call: Call, totals: Part) -> list[View]:
+    return [call.array(array, None, f"{call.name}: a total") for array in totals]
 
 
 def shaped(recipe: Accumulation, items: Sequence[Any], is_tuple: bool) -> Any:

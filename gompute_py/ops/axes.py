@@ -89,7 +89,7 @@ def new_results(
 def given_results(
     call: Call, name: str, out: Any, shapes: Sequence[tuple[Int, ...]], dtypes: Sequence[DType]
 ) -> list[View]:
-    """Return the arrays of a call's `out`, which must have exactly these shapes. A call with none has none."""
+    """Return the arrays of a call's `out`, if it has one. They must have exactly these shapes."""
     if out is None:
         if not call.waits:
             raise TypeError(f"{name}: launch needs out=, a device array of shape {shapes[0]}")

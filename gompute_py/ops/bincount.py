@@ -18,7 +18,7 @@ from gompute_py.device.reader import Reader
 from gompute_py.dispatch.binding import Arguments, broadcast_shape
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.dispatcher import CALL
-from gompute_py.dispatch.operation import CombiningOperation
+from gompute_py.dispatch.operation import Axes, CombiningOperation, Core, Key
 from gompute_py.dispatch.runner import Runner
 from gompute_py.ir.program import Fault
 from gompute_py.ops.index import as_indices, skips
@@ -32,10 +32,6 @@ class Bincount(CombiningOperation):
     constructor = "bincount"
     recipe: Count
 
-    @property
-    def result_shape(self) -> tuple[int, ...]:
-        return (self.recipe.bins,)
-
     def describe(self) -> tuple[str, list[Parameter]]:
         return f"Counts how often its input holds each of 0 to {self.recipe.bins - 1}.", super().describe()[1]
 
@@ -45,7 +41,7 @@ class Bincount(CombiningOperation):
         )
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
-        arguments, size = self.bind(call, inputs, out, params), self.result_shape
+        arguments, size = self.bind(call, inputs, out, params), (self.recipe.bins,)
         kernel = call.load(arguments.signature)
         outputs = [] if out is None else call.outputs(out, [I64], self.name)
         if outputs and outputs[0].shape != size:
@@ -66,7 +62,7 @@ class Bincount(CombiningOperation):
         return counts if out is None else out if call.waits else None
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
-        counts = np.zeros(self.result_shape, I64)
+        counts = np.zeros(self.recipe.bins, I64)
         run = Reference(self, inputs, params)
         for index in np.ndindex(run.shape):
             try:
@@ -80,6 +76,10 @@ class Bincount(CombiningOperation):
             elif not self.recipe.skip:
                 raise Fault.BIN.exception(self.name)
         return deliver(counts, out, self.name)
+
+    def find_axes(self, ranks: Mapping[Key, int], params: Mapping[str, Any]) -> Axes:
+        every = tuple(range(max(ranks.values(), default=0)))
+        return Axes.broadcasting(ranks)._replace(results=[(Core(self.recipe.bins),)], along=every)
 
     def result_dtypes(self, signature: Signature, empty: bool) -> Any:
         return I64

@@ -40,13 +40,12 @@ def fuse(
     # The one stage that is no map gives its kind and its recipe to the whole.
     place = next((k for k, spec in enumerate(specs) if not definition_of(spec).inlines), len(specs) - 1)
     main, before, after = definition_of(specs[place]), specs[:place], specs[place + 1 :]
-    is_placed = main.fusable and (main.is_stage or not after)
-    for wrong in [specs[place]] * (not is_placed) + [
-        spec for spec in after if not definition_of(spec).inlines
-    ]:
+    misplaced = [] if main.fusable and (main.is_stage or not after) else [specs[place]]
+    if misplaced := misplaced + [spec for spec in after if not definition_of(spec).inlines]:
         raise TypeError(
-            f"<gompute_py.{definition_of(wrong).constructor} {wrong.__name__}> cannot be fused there. Stages are "
-            "maps, with at most one row kernel or stencil among them, or else one reduction or scan at the end"
+            f"<gompute_py.{definition_of(misplaced[0]).constructor} {misplaced[0].__name__}> cannot be fused "
+            "there. Stages are maps, with at most one row kernel or stencil among them, or else one "
+            "reduction or scan at the end"
         )
     plain = Options(main.name, 256, None, {})
     stage = specs[place] if main.is_stage else KernelSpec(Map, main.function, plain, None, main.declaration)

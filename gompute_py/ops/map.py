@@ -10,16 +10,17 @@ from gompute_py.core.gufuncs import parse_signature, unwrap_gufunc
 from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.call import Call
-from gompute_py.dispatch.operation import IN_REFERENCE, Operation
+from gompute_py.dispatch.operation import IN_REFERENCE, Operation, Split
 from gompute_py.ir.program import Interface
 from gompute_py.ops.reference import Reference, deliver
-from gompute_py.ops.rows import row_spec
+from gompute_py.ops.rows.kernel import row_spec
 from gompute_py.plan.values import pin
 
 
 class Map(Operation):
     constructor = "map"
-    inlines = elementwise = fusable = is_stage = True
+    split = Split.ELEMENTS
+    inlines = fusable = is_stage = True
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         arguments = self.bind(call, inputs, out, params)
@@ -98,8 +99,8 @@ def map(
     Positional arguments are elements, and keyword-only ones are parameters. `block_size` is the
     threads in a GPU block. `dtypes` lists the types of unannotated inputs to build ahead.
 
-    With a `signature` such as "(n),(n)->()", the function takes and gives rows, as a generalised ufunc does. A
-    call then takes `axis` and `keepdims`. What numba's `guvectorize` gives brings its own signature.
+    With a `signature` such as "(n),(n)->()", the function takes and gives rows, as a generalised ufunc does.
+    A call then takes `axis` and `keepdims`. What numba's `guvectorize` gives brings its own signature.
     """
     options = Options(name, block_size, dtypes, callers_scope())
     cores = None if signature is None else parse_signature(signature)

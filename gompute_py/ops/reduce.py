@@ -11,7 +11,7 @@ import numpy as np
 
 from gompute_py.core import tree
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import BOOL, I64, Array, DType
+from gompute_py.core.dtypes import BOOL, I64, DType
 from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Statistic
 from gompute_py.device.backend import LATER_ROUND, LoadedKernel
 from gompute_py.device.reader import Reader
@@ -20,17 +20,17 @@ from gompute_py.dispatch.binding import Arguments, broadcast_shape, broadcasts_t
 from gompute_py.dispatch.call import Call, Scalar, run_now
 from gompute_py.dispatch.dispatcher import Mode
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import Aligned, CombiningOperation
+from gompute_py.dispatch.operation import Aligned, Axes, CombiningOperation, Kept, Key
 from gompute_py.dispatch.reporting import Reporter
 from gompute_py.dispatch.row_rounds import reduce_rows
 from gompute_py.dispatch.runner import Runner
 from gompute_py.dispatch.windows import lanes_job, reduce_to_lanes
-from gompute_py.ops import axes
-from gompute_py.ops.accumulation import Accumulator, of_nothing, shaped
+from gompute_py.ops import accumulation, axes
+from gompute_py.ops.accumulation import Accumulator, Part, of_nothing, shaped
 from gompute_py.ops.reference import Reference, deliver
 from gompute_py.plan.values import Int, examine, minimum, pin
 
-_LANES = Mode("plan_lanes")
+_PART = Mode("plan_part", allocates=True)
 
 
 class _Request(NamedTuple):
@@ -48,9 +48,13 @@ class _Request(NamedTuple):
 
     @property
     def result_shape(self) -> tuple[Int, ...]:
-        return (
-            axes.with_axes(self.outer, self.reduced, [1] * len(self.reduced)) if self.keepdims else self.outer
-        )
+        kept = self.reduced if self.keepdims else ()
+        return axes.with_axes(self.outer, kept, [1] * len(kept))
+
+    @property
+    def length(self) -> Int:
+        """How many elements each result combines."""
+        return math.prod(self.shape[k] for k in self.reduced)
 
     def squeezed(self, result: View) -> View:
         return axes.without_axes(result, self.reduced) if self.keepdims else result
@@ -67,11 +71,11 @@ class Reduce(CombiningOperation):
     forms = WHERE, AXIS, f"{AXIS} {WHERE}", f"{AXIS} {AGAIN}", f"{AXIS} {AGAIN} {WHERE}"
 
     @property
-    def result_shape(self) -> tuple[int, ...]:
-        return ()
+    def skips_missing(self) -> bool:  # type: ignore[override]
+        return not isinstance(self.recipe, Fold) and self.recipe.skipna
 
     @property
-    def _needs_position(self) -> bool:
+    def needs_position(self) -> bool:
         return isinstance(self.recipe, Statistic) and self.recipe.is_position
 
     def describe(self) -> tuple[str, list[Parameter]]:
@@ -86,32 +90,35 @@ class Reduce(CombiningOperation):
 
     def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
         arguments = super().bind(reader, inputs, out, params)
-        return (
-            replace(arguments, signature=_in_form(arguments.signature, WHERE))
-            if self._has_mask(params)
-            else arguments
-        )
+        if self._has_mask(params):
+            return replace(arguments, signature=_in_form(arguments.signature, WHERE))
+        return arguments
+
+    def _read_axes(self, ndim: int, params: Mapping[str, Any]) -> tuple[tuple[int, ...], bool]:
+        """Return the axes to reduce, in rising order, and whether to keep them."""
+        options = self.options_among(params)
+        reduced: Sequence[int] = range(ndim)
+        if axes.is_given(options, "axis"):
+            reduced = sorted(axes.read_axes(self.name, options["axis"], ndim))
+        return tuple(reduced), axes.read_flag(self.name, options, "keepdims")
 
     def _read(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> _Request:
-        options, shape, mask = (
-            self.options_among(params),
-            broadcast_shape(arguments.arrays, [], self.name),
-            [],
-        )
+        shape, masks = broadcast_shape(arguments.arrays, [], self.name), []
         if self._has_mask(params):
-            view, _ = read_input(reader, options["where"], BOOL, f"{self.name}: where")
-            assert isinstance(view, View)
-            if view.ndim > len(shape) or not broadcasts_to(view.shape, shape):
+            mask, _ = read_input(reader, params["where"], BOOL, f"{self.name}: where")
+            assert isinstance(mask, View)
+            if mask.ndim > len(shape) or not broadcasts_to(mask.shape, shape):
                 raise ValueError(
-                    f"{self.name}: where has shape {view.shape}, which does not broadcast to {shape}"
+                    f"{self.name}: where has shape {mask.shape}, which does not broadcast to {shape}"
                 )
-            mask = [view]
-        reduced: Sequence[int] = range(len(shape))
-        if axes.is_given(options, "axis"):
-            reduced = sorted(axes.read_axes(self.name, options["axis"], len(shape)))
-        return _Request(
-            arguments, shape, mask, tuple(reduced), axes.read_flag(self.name, options, "keepdims")
-        )
+            masks.append(mask)
+        return _Request(arguments, shape, masks, *self._read_axes(len(shape), params))
+
+    def find_axes(self, ranks: Mapping[Key, int], params: Mapping[str, Any]) -> Axes:
+        found, ndim = Axes.broadcasting(ranks), max(ranks.values(), default=0)
+        reduced, keepdims = self._read_axes(ndim, params)
+        result = (Kept(k) if k in reduced else k for k in range(ndim) if keepdims or k not in reduced)
+        return found._replace(results=[tuple(result)], along=reduced)
 
     def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned:
         request = self._read(reader, arguments, params)
@@ -128,7 +135,7 @@ class Reduce(CombiningOperation):
 
     def _make_job(self, call: Call, request: _Request) -> tuple[LoadedKernel, Job]:
         arguments, shape = request.arguments, request.shape
-        inputs = [*arguments.arrays.values(), *[View.index(shape, I64)] * self._needs_position, *request.mask]
+        inputs = [*arguments.arrays.values(), *[View.index(shape, I64)] * self.needs_position, *request.mask]
         return call.load(arguments.signature), call.make_job(shape, inputs, arguments.leaves, self.block_size)
 
     def _plan_whole(self, call: Call, request: _Request, out: Any) -> Any:
@@ -162,7 +169,7 @@ class Reduce(CombiningOperation):
         given = axes.given_results(call, self.name, out, [shape] * len(dtypes), dtypes)
         arrays = list(arguments.arrays.values())
         outputs = given or axes.new_results(call, shape, dtypes, arrays)
-        if not math.prod(request.shape[k] for k in request.reduced):
+        if not request.length:
             self._fill_with_nothing(call, outputs)
         else:
             is_staged = kernel.can_fail and call.waits and bool(given)
@@ -192,7 +199,7 @@ class Reduce(CombiningOperation):
         arrays = [axes.in_memory(call, view) for view in arguments.arrays.values()]
         again = partial(call.load, _in_form(arguments.signature, AXIS, AGAIN))
         # The position needs no memory, so it joins the others only as they are launched.
-        positions = [View.index((1,), I64)] * self._needs_position
+        positions = [View.index((1,), I64)] * self.needs_position
 
         def launch(job: Job) -> None:
             rows = [
@@ -201,8 +208,7 @@ class Reduce(CombiningOperation):
                 else axes.as_rows(call, view.broadcast_to(request.shape), request.reduced)
                 for view in job.inputs
             ]
-            length = math.prod(request.shape[k] for k in request.reduced)
-            position = View.index((length,), I64).broadcast_to((*request.outer, length))
+            position = View.index((request.length,), I64).broadcast_to((*request.outer, request.length))
             rows = [position if row.is_index else row for row in rows]
             reduce_rows(call, kernel, again, job, rows, job.outputs, self._split_outputs(kernel)[1], finishes)
 
@@ -214,18 +220,41 @@ class Reduce(CombiningOperation):
 
     # A chunk at a time.
 
-    def plan_lanes(self, call: Call, inputs: tuple[Any, ...], out: None, params: dict[str, Any]) -> Any:
-        """Plan a chunk's lanes, with neither the identity nor the last cast.
+    def plan_part(self, call: Call, inputs: tuple[Any, ...], out: None, params: dict[str, Any]) -> Any:
+        """Plan a chunk's totals, with neither the identity nor the last cast.
 
-        Give their number, and the arrays.
+        Give how many there are for each result, and the arrays. A whole array has one for each lane.
         """
-        kernel, job = self._make_job(call, self._read(call, self.bind(call, inputs, None, params), params))
-        arrays = [
-            call.trace.new_array((tree.LANES,), dtype) for dtype in kernel.interfaces[LATER_ROUND].outputs
-        ]
+        request = self._read(call, self.bind(call, inputs, None, params), params)
+        if request.outer:
+            kernel = call.load(_in_form(request.arguments.signature, AXIS))
+            totals = [call.empty((*request.outer, 1), dtype) for dtype in self._split_outputs(kernel)[1]]
+            if request.length:
+                places = [axes.without_axes(view, [len(request.outer)]) for view in totals]
+                self._run_rows(call, kernel, request, places, is_staged=False, finishes=False)
+            return minimum(request.length, 1), *(view.source for view in totals)
+        kernel, job = self._make_job(call, request)
+        dtypes = kernel.interfaces[LATER_ROUND].outputs
+        arrays = [call.trace.new_array((tree.LANES,), dtype) for dtype in dtypes]
         job.results = list(map(View.of_array, arrays))
         call.run(kernel, job)
         return minimum(job.size, tree.LANES), *arrays
+
+    def plan_totals(self, call: Call, totals: Part, out: None, settings: dict[str, Any]) -> Any:
+        """Plan the fold of each row of totals, to its results or to one total."""
+        kernel, finish = call.load(settings["signature"]), settings["finish"]
+        rows, (results, dtypes) = accumulation.read_totals(call, totals), self._split_outputs(kernel)
+        *outer, length = rows[0].shape
+        outputs = [call.empty(tuple(outer), dtype) for dtype in (results if finish else dtypes)]
+
+        def launch(job: Job) -> None:
+            reduce_rows(call, kernel, lambda: kernel, job, job.inputs, job.outputs, dtypes, finish)
+
+        if length:
+            call.run(kernel, call.make_job(tuple(outer), rows, [], self.block_size, outputs, True, launch))
+        else:
+            self._fill_with_nothing(call, outputs)
+        return tuple(outputs) if kernel.interface.returns_tuple or not finish else outputs[0]
 
     def result_dtypes(self, signature: Signature, empty: bool) -> Any:
         result = self.entries(signature)[-1].interface
@@ -233,12 +262,30 @@ class Reduce(CombiningOperation):
             of_nothing(self.name, self.recipe, result.outputs)
         return shaped(self.recipe, result.outputs, result.returns_tuple)
 
-    def reduce_chunk(self, runner: Runner, inputs: tuple[Any, ...], params: dict[str, Any]) -> list[Array]:
-        count, *arrays = runner.run(_LANES, inputs, None, params)
-        return [array[:count] for array in arrays if count]
+    def reduce_chunk(self, runner: Runner, inputs: tuple[Any, ...], params: dict[str, Any]) -> Part:
+        count, *arrays = runner.run(_PART, inputs, None, params)
+        return [array[..., :count] for array in arrays]
 
-    def merge(self, runner: Runner, signature: Signature, parts: Sequence[list[Array]], finish: bool) -> Any:
-        dispatcher, parts = runner.dispatcher_for_host(signature), [part for part in parts if part]
+    def place(self, part: Part, box: Sequence[range], extents: Sequence[int]) -> Part:
+        """A total has a value and a position for each result, and may end with a flag."""
+        placed = list(part)
+        for k in range(1, len(part), 2) if box and part[0].size else ():
+            own = np.unravel_index(part[k].ravel(), [len(side) for side in box])
+            index = [each + side.start for each, side in zip(own, box, strict=True)]
+            placed[k] = np.ravel_multi_index(index, extents).astype(I64).reshape(part[k].shape)
+        return placed
+
+    def merge(self, runner: Runner, signature: Signature, parts: Sequence[Part], finish: bool) -> Any:
+        if not (parts[0] and parts[0][0].ndim > 1):
+            return self._merge_lanes(runner, signature, [p for p in parts if p and p[0].size], finish)
+        totals = accumulation.join_parts(parts)
+        if not finish and totals[0].shape[-1] <= 1:
+            return totals
+        merged = accumulation.run_on_totals(self, runner, _in_form(signature, AXIS, AGAIN), totals, finish)
+        return merged if finish else [array[..., None] for array in merged]
+
+    def _merge_lanes(self, runner: Runner, signature: Signature, parts: Sequence[Any], finish: bool) -> Any:
+        dispatcher = runner.dispatcher_for_host(signature)
         kernel, context = dispatcher.load(signature), dispatcher.device.context
         run, dtypes = partial(run_now, self.name, context, True, False), kernel.result.outputs
         report = Reporter(self, kernel.notices)
@@ -267,7 +314,7 @@ class Reduce(CombiningOperation):
             return b if a is None else a if b is None else accumulator.combine(a, b)
 
         results = [np.empty(request.outer, dtype) for dtype in last.outputs]
-        if not math.prod(extents):
+        if not request.length:
             accumulator.finish(None)  # It raises even if there are no results, as NumPy does.
         with np.errstate(all="ignore"):
             for outer in np.ndindex(request.outer):
@@ -276,9 +323,8 @@ class Reduce(CombiningOperation):
                     accumulator.enter(reference.result_at(i), k) if mask[i] else None
                     for k, i in enumerate(indices)
                 ]
-                for result, item in zip(
-                    results, accumulator.finish(tree.fold(totals, combine) if totals else None), strict=True
-                ):
+                total = tree.fold(totals, combine) if totals else None
+                for result, item in zip(results, accumulator.finish(total), strict=True):
                     result[outer] = item
         items = [result.reshape(request.result_shape)[()] for result in results]
         return deliver(shaped(self.recipe, items, last.returns_tuple), out, self.name)

@@ -94,7 +94,7 @@ class _Constructor(Protocol):
 def _standard(
     title: str, ufunc: np.ufunc | None = None, takes: tuple[str, ...] = ("skipna",)
 ) -> _Constructor:
-    """Return the constructor of a ufunc's reduction, or else of a statistic. It `takes` some of the options."""
+    """Return the constructor of a ufunc's reduction or of a statistic, which `takes` some options."""
     kind = type(title, (Reduce,), {"constructor": title})
     unwanted = {"skipna", "ddof"} - set(takes)
 
@@ -111,10 +111,9 @@ def _standard(
         skipna = check_skipna(skipna)
         if not ((number := type_of_number(ddof)) and number.kind in "iuf" and math.isfinite(ddof)):
             raise TypeError(f"ddof must be a real number, not {ddof!r}")
-        for option in (
-            option for option, value in (("skipna", skipna), ("ddof", ddof)) if value and option in unwanted
-        ):
-            raise TypeError(f"g.{title} takes no {option}")
+        for option, value in (("skipna", skipna), ("ddof", ddof)):
+            if value and option in unwanted:
+                raise TypeError(f"g.{title} takes no {option}")
         recipe: Accumulation = (
             UfuncFold(ufunc, skipna) if ufunc else Statistic(title, skipna, float(ddof) or 0)
         )

@@ -77,7 +77,10 @@ class Reference:
 
 
 def compiled_interface(operation: Operation, signature: Signature, is_optional: bool) -> Interface | None:
-    """Return a kernel's interface. If it `is_optional`, the function may be here to print, which no kernel can."""
+    """Return a kernel's interface, or None if it `is_optional` and the function does not compile.
+
+    A function may be run in plain Python to print, which no kernel can.
+    """
     try:
         return operation.program(signature).interface
     except CompileError:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope, unwrap
 from gompute_py.core import recipes
-from gompute_py.core.declaration import declare
+from gompute_py.core.declaration import Signature, declare
 from gompute_py.core.dtypes import I64, Array, type_of_number
 from gompute_py.core.recipes import EDGE, as_tuple
 from gompute_py.device.reader import Reader
@@ -17,7 +17,7 @@ from gompute_py.device.views import View
 from gompute_py.dispatch.binding import Arguments, broadcast_shape
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import Operation
+from gompute_py.dispatch.operation import Halo, Operation, Split
 from gompute_py.dispatch.rows import launch_rows
 from gompute_py.ir.layout import INDEX_STRIDE
 from gompute_py.ops import axes
@@ -40,9 +40,10 @@ class Stencil(Operation):
     constructor = "stencil"
     recipe: recipes.Stencil
     options, forms = ("axis",), (EDGE,)
+    split = Split.OVERLAP
     fusable = is_stage = True
 
-    def find_axes(self, ndim: int, rank: int, params: Mapping[str, Any]) -> Sequence[int]:
+    def offset_axes(self, ndim: int, rank: int, params: Mapping[str, Any]) -> Sequence[int]:
         """Return the axis of the inputs that each of an index's offsets moves along."""
         if not axes.is_given(options := self.options_among(params), "axis"):
             if ndim < rank:
@@ -54,12 +55,19 @@ class Stencil(Operation):
             raise ValueError(f"{self.name} has offsets along {rank} axes, and axis= names {len(found)}")
         return found
 
+    def halo(self, signature: Signature, ndim: int, params: Mapping[str, Any]) -> Halo:
+        """A reflection at an edge turns an offset round, so a chunk needs as much on both sides."""
+        rows = self.entries(signature)[0].interface.rows
+        assert rows
+        pairs = zip(self.offset_axes(ndim, len(rows.reach), params), rows.reach, strict=True)
+        return Halo({axis: max(-low, high) for axis, (low, high) in pairs}, self.recipe.mode == "wrap")
+
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         arguments = self.bind(call, inputs, None, params)
         shape, kernel = broadcast_shape(arguments.arrays, [], self.name), call.load(arguments.signature)
         assert kernel.interface.rows
         reach, dtypes = kernel.interface.rows.reach, kernel.interface.outputs
-        along = self.find_axes(len(shape), len(reach), params)
+        along = self.offset_axes(len(shape), len(reach), params)
         if out is None and not call.allocates:
             raise TypeError(f"{self.name}: a stencil does not work in place. Pass out=")
         given = axes.given_results(call, self.name, out, [shape] * len(dtypes), dtypes)
@@ -93,7 +101,7 @@ class Stencil(Operation):
         return call.result_of(outputs, out, kernel.interface.returns_tuple)
 
     def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> None:
-        """A part of a stencil's inputs has edges of its own, so a call on it would not give the same elements."""
+        """A box of a stencil's inputs has edges of its own, so a call on it would give other results."""
 
     def call_from_reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         if not any(isinstance(value, _Neighbourhood) for value in inputs):
@@ -110,7 +118,7 @@ class Stencil(Operation):
 
 
 def _boxes(shape: Sequence[Int], along: Sequence[int], reach: Sequence[tuple[int, int]]) -> Iterator[_Box]:
-    """Yield the boxes along the edges, any of which may be empty, and last the one whose offsets stay inside."""
+    """Yield the boxes along the edges, and last the one whose offsets stay inside. Any may be empty."""
     corner, extents = [0] * len(shape), list(shape)
     for axis, (low, high) in zip(along, reach, strict=True):
         first = minimum(-low, shape[axis])
@@ -125,10 +133,8 @@ def _boxes(shape: Sequence[Int], along: Sequence[int], reach: Sequence[tuple[int
 class _StencilReference(Reference):
     def __init__(self, operation: Stencil, inputs: tuple[Any, ...], params: dict[str, Any]) -> None:
         super().__init__(operation, inputs, params)
-        self._recipe, self._find_axes = (
-            operation.recipe,
-            partial(operation.find_axes, len(self.shape), params=params),
-        )
+        self._recipe = operation.recipe
+        self._find_axes = partial(operation.offset_axes, len(self.shape), params=params)
 
     def inputs_at(self, index: tuple[int, ...]) -> dict[str, Any]:
         around = {
@@ -178,8 +184,8 @@ class _Neighbourhood:
             elif mode == "constant":
                 return self.dtype.type(self.recipe.cval)
             else:
-                width = abs(offset)
-                index[axis] = np.pad(np.arange(extent), width, PADDING[mode])[position + width]  # type: ignore[call-overload]
+                padding: Any = PADDING[mode]
+                index[axis] = np.pad(np.arange(extent), abs(offset), padding)[position + abs(offset)]
         return self.array[tuple(index)]
 
 
@@ -215,17 +221,15 @@ def stencil(
 ) -> KernelSpec | Callable[[Callable[..., Any]], KernelSpec]:
     """Makes a function of an element's neighbours a kernel. It works as a decorator, with or without options.
 
-    The function indexes its inputs by offsets from the element, as in `a[-1, 0]`. Those apply to the last axes,
-    unless a call gives `axis`. `mode` and `cval` say what lies past an edge, as they do in scipy.ndimage.
+    The function indexes its inputs by offsets from the element, as in `a[-1, 0]`. Those apply to the last
+    axes, unless a call gives `axis`. `mode` and `cval` say what lies past an edge, as in scipy.ndimage.
     """
     if not (isinstance(mode, str) and mode in PADDING):
         raise ValueError(f"mode must be one of {', '.join(map(repr, PADDING))}, not {mode!r}")
     if (kind := type_of_number(cval)) is None:
         raise TypeError(f"cval must be a number, not {cval!r}")
-    options, recipe = (
-        Options(name, block_size, dtypes, callers_scope()),
-        recipes.Stencil(mode, kind.python_type(cval)),
-    )
+    options = Options(name, block_size, dtypes, callers_scope())
+    recipe = recipes.Stencil(mode, kind.python_type(cval))
 
     def make(function: Callable[..., Any]) -> KernelSpec:
         plain, _ = unwrap(function)

@@ -198,7 +198,7 @@ LAZY = da.ones(4, dtype=g.f32, chunks=2)
         (lambda: blend(LAZY.astype(g.f64), 1, 1), TypeError, "a is f64, and taking it as f32 would narrow"),
         (lambda: blend(LAZY, np.ones(3), 1), ValueError, r"do not broadcast: a is \(4,\), b is \(3,\)"),
         (lambda: blend(LAZY, 1, 1, j=2), TypeError, "has no parameter 'j'"),
-        (lambda: shifted(LAZY, by=da.ones((2, 3))), ValueError, r"by must be a 1-D array.*\(2, 3\)"),
+        (lambda: g.gather()(da.ones((2, 3)), [0]), ValueError, r"src must be a 1-D array.*\(2, 3\)"),
         (lambda: total(LAZY, LAZY), TypeError, "takes 1 input"),
         (lambda: total(LAZY.astype("M8[s]")), TypeError, "has dtype datetime64"),
         (lambda: total(da.ma.masked_equal(LAZY, 1)), TypeError, "masked array"),

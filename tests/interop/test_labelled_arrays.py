@@ -221,7 +221,7 @@ GAPPED = pd.Series([1, None], dtype="Int64")
         (lambda: root(pd.Series(pd.to_datetime(["2020-01-01"]))), "x has dtype datetime64"),
         (lambda: root(pd.MultiIndex.from_arrays([[1], [2]])), "x has dtype object"),
         (lambda: g.sum()(FRAME.astype({"p": "i8"})), "columns of several dtypes"),
-        (lambda: g.sum()(GRID.to_dataset()), "is a Dataset.*one of its variables"),
+        (lambda: g.bincount(bins=9)(GRID.to_dataset()), "is a Dataset.*one of its variables"),
         (lambda: larger(FRAME, A), "a DataFrame and a Series"),
         (lambda: larger(GRID, A), "to_xarray"),
         (lambda: larger(A, da.ones(3)), "b is lazy"),

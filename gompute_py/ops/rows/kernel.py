@@ -1,4 +1,4 @@
-"""Row kernels, which are maps with a `signature`: one result, or one row, for each row of the inputs."""
+"""The rules of a row kernel: one result, or one row, for each row of the inputs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,57 +6,38 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
 from operator import mul
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gompute_py.api.specs import KernelSpec, Options, unwrap
-from gompute_py.core.declaration import Declaration, declare
+from gompute_py.core.declaration import Declaration, Signature, declare
 from gompute_py.core.dtypes import Array, DType, ScalarType, element_type, short_name, type_of_number
 from gompute_py.core.recipes import UPDATE, Cores, as_tuple
 from gompute_py.device.reader import Reader
 from gompute_py.device.views import View, any_meet
-from gompute_py.dispatch.binding import Arguments, broadcast_shape
+from gompute_py.dispatch.binding import Arguments
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import IN_REFERENCE, Aligned, Operation
+from gompute_py.dispatch.operation import IN_REFERENCE, Aligned, Axes, Key, Operation, Split
 from gompute_py.dispatch.rows import launch_rows
 from gompute_py.ir.program import Fault, Interface
 from gompute_py.ops import axes
 from gompute_py.ops.reference import cast, compiled_interface, deliver
-from gompute_py.plan.values import Int, examine, peek, unpack
-
-_Core = tuple[str | int, ...]
-
-
-class _Shapes(NamedTuple):
-    """Where a call's core axes are, and how long."""
-
-    outer: tuple[Int, ...]
-    sizes: dict[str | int, Int]  # of each core axis. A fixed size stands for itself.
-    input_axes: list[Sequence[int]]  # of each input that is an array
-    output_axes: list[Sequence[int]]  # With `keepdims`, these are the axes of one element.
-    outputs: list[tuple[Int, ...]]
-
-    def input_row(self, view: View, k: int) -> View:
-        """Return an input with the outer shape, and then its core."""
-        moved = axes.moved_last(view, self.input_axes[k])
-        return moved.broadcast_to((*self.outer, *moved.shape[moved.ndim - len(self.input_axes[k]) :]))
-
-    def output_row(self, view: View, k: int, core: _Core) -> View:
-        return (axes.moved_last if core else axes.without_axes)(view, self.output_axes[k])
-
-
-def _shown(core: _Core) -> str:
-    return f"({','.join(map(str, core))})"
+from gompute_py.ops.rows.shapes import Placing, shown
+from gompute_py.plan.values import examine, peek, unpack
 
 
 class RowKernel(Operation):
     constructor = "map"
     recipe: Cores
     options = "axis", "keepdims"
+    split = Split.ROWS
     fusable = is_stage = True
+
+    @property
+    def cores(self) -> Cores:
+        return self.recipe
 
     @property
     def forms(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -67,8 +48,8 @@ class RowKernel(Operation):
         inputs, outputs = self.recipe.inputs, self.recipe.outputs
         if (first and (len(set(inputs)) > 1 or first.rest)) or (last and len(set(outputs)) > 1):
             raise TypeError(
-                f"{self.name} cannot be fused with a map there, since its operands have different core axes. "
-                "Call the map inside the row kernel"
+                f"{self.name} cannot be fused with a map there, since its operands have different core "
+                "axes. Call the map inside the row kernel"
             )
         count = len(last.returns) if last and isinstance(last.returns, tuple) else 1
         return Cores(
@@ -81,7 +62,7 @@ class RowKernel(Operation):
         for (name, value), core in zip(arguments.inputs.items(), self.recipe.inputs, strict=True):
             if core and name not in arguments.arrays:
                 raise ValueError(
-                    f"{self.name}: {name} is {peek(value)!r}, and must have the axes {_shown(core)}"
+                    f"{self.name}: {name} is {peek(value)!r}, and must have the axes {shown(core)}"
                 )
         if loops and self.recipe.loop_for(arguments.signature.inputs) is None:  # type: ignore[arg-type]
             given = ", ".join(map(str, arguments.signature.inputs))
@@ -106,68 +87,18 @@ class RowKernel(Operation):
             )
         return [reader.writable(value, f"{self.name}: out") for value in given]
 
-    def find_shapes(
-        self, arrays: Mapping[str, Any], given: Sequence[Any], params: Mapping[str, Any]
-    ) -> _Shapes:
-        """Check the shapes of a call on arrays that have a `shape`. `given` holds those in `out`."""
-        name, recipe, options = self.name, self.recipe, self.options_among(params)
-        cores = dict(zip(self.input_names, recipe.inputs, strict=True))
-        ranks = {len(core) for core in recipe.inputs + recipe.outputs if core}
-        keepdims, has_axis = axes.read_flag(name, options, "keepdims"), axes.is_given(options, "axis")
-        if (keepdims or has_axis) and (len(ranks) != 1 or (keepdims and any(recipe.outputs))):
-            need = "and outputs with none" if keepdims else "wherever it has any"
-            option = "keepdims" if keepdims else "axis"
-            raise TypeError(
-                f"{name}: {option}= needs a signature with one number of core axes, {need}. Use np.moveaxis"
-            )
+    def _placing(self, params: Mapping[str, Any]) -> Placing:
+        return Placing(self.name, self.recipe, self.input_names, self.options_among(params))
 
-        def places(ndim: int, count: int) -> Sequence[int]:
-            found = (
-                axes.read_axes(name, options["axis"], ndim)
-                if has_axis and count
-                else range(ndim - count, ndim)
-            )
-            if len(found) != count:
-                raise ValueError(f"{name}: the signature has {count} core axes, and axis= names {len(found)}")
-            return found
+    def find_axes(self, ranks: Mapping[Key, int], params: Mapping[str, Any]) -> Axes:
+        return self._placing(params).find_axes(ranks)
 
-        sizes: dict[str | int, Int] = {
-            n: n for core in recipe.inputs + recipe.outputs for n in core if type(n) is int
-        }
-        sources = dict.fromkeys(sizes, "the signature")
+    def result_dtypes(self, signature: Signature, empty: bool) -> Any:
+        dtypes = self._output_dtypes(self.entries(signature)[-1].interface)
+        return tuple(dtypes) if len(dtypes) > 1 else dtypes[0]
 
-        def measure(path: str, shape: Sequence[Int], core: _Core, count: int) -> tuple[Sequence[int], Any]:
-            """Note the sizes of an operand's core. Return the places of its axes, and its outer shape."""
-            if len(shape) < count:
-                raise ValueError(f"{name}: {path} has shape {shape}, and must have the axes {_shown(core)}")
-            found = places(len(shape), count)
-            for axis, place in zip(core, found, strict=False):
-                sources.setdefault(axis, path)
-                if sizes.setdefault(axis, shape[place]) != shape[place]:
-                    raise ValueError(
-                        f"{name}: the core axis {axis} has {shape[place]} items in {path}, and {sizes[axis]} in "
-                        f"{sources[axis]}. Make them agree, or choose other axes with axis="
-                    )
-            return found, SimpleNamespace(shape=tuple(n for k, n in enumerate(shape) if k not in found))
-
-        inputs = {
-            key: measure(key, array.shape, cores[key], len(cores[key])) for key, array in arrays.items()
-        }
-        counts = [max(ranks) if keepdims else len(core) for core in recipe.outputs]
-        outs = [measure("out", x.shape, recipe.outputs[k], counts[k])[1] for k, x in enumerate(given)]
-        if missing := [axis for axis in recipe.names if axis not in sizes]:
-            raise ValueError(
-                f"{name}: no input has the core axis {missing[0]}. Pass out=, which gives its length"
-            )
-        outer = broadcast_shape({key: each for key, (_, each) in inputs.items()}, outs, name)
-        output_axes = [places(len(outer) + count, count) for count in counts]
-        shapes = [
-            axes.with_axes(outer, found, [sizes[axis] for axis in core] or [1] * len(found))
-            for core, found in zip(recipe.outputs, output_axes, strict=True)
-        ]
-        return _Shapes(outer, sizes, [found for found, _ in inputs.values()], output_axes, shapes)
-
-    def result_dtypes(self, interface: Interface) -> Sequence[DType]:
+    def _output_dtypes(self, interface: Interface) -> Sequence[DType]:
+        """A kernel whose cores are all small and fixed has an output for each of their items."""
         if interface.rows:
             return interface.outputs
         counts = [0, *(math.prod(map(int, core)) for core in self.recipe.outputs[:-1])]
@@ -175,9 +106,9 @@ class RowKernel(Operation):
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         arguments = self.bind(call, inputs, out, params)
-        shapes = self.find_shapes(arguments.arrays, self._given(call, out), params)
+        shapes = self._placing(params).find_shapes(arguments.arrays, self._given(call, out))
         kernel = call.load(arguments.signature)
-        interface, dtypes = kernel.interface, self.result_dtypes(kernel.interface)
+        interface, dtypes = kernel.interface, self._output_dtypes(kernel.interface)
         if out is None and not call.allocates:
             raise TypeError(f"{self.name}: a row kernel does not work in place. Pass out=")
         given = axes.given_results(call, self.name, out, shapes.outputs, dtypes)
@@ -229,7 +160,7 @@ class RowKernel(Operation):
         known = {axis for core in self.recipe.inputs for axis in core}
         if self.recipe.loops is not None or not known.issuperset(self.recipe.names):
             return None  # A call on some of its rows would need an `out`.
-        shapes = self.find_shapes(arguments.arrays, [], params)
+        shapes = self._placing(params).find_shapes(arguments.arrays, [])
         rows = {name: shapes.input_row(view, k) for k, (name, view) in enumerate(arguments.arrays.items())}
         return Aligned(shapes.outer, rows)
 
@@ -271,10 +202,10 @@ class RowKernel(Operation):
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         arguments = self.bind(reader := Reader(), inputs, out, params)
-        shapes = self.find_shapes(arguments.arrays, given := self._given(reader, out), params)
+        shapes = self._placing(params).find_shapes(arguments.arrays, given := self._given(reader, out))
         is_optional = self.recipe.loops is None and math.prod(shapes.outer) > 0
         interface = compiled_interface(self, arguments.signature, is_optional)
-        dtypes = self.result_dtypes(interface) if interface else [np.dtype(object)] * len(shapes.outputs)
+        dtypes = self._output_dtypes(interface) if interface else [np.dtype(object)] * len(shapes.outputs)
         results = [np.zeros(shape, dtype) for shape, dtype in zip(shapes.outputs, dtypes, strict=True)]
         for result, view in zip(results, given, strict=False):
             result[...] = view.array()
@@ -325,8 +256,9 @@ def row_spec(function: Any, cores: Cores, options: Options) -> KernelSpec:
     expected = len(cores.inputs) + len(cores.outputs) * (cores.loops is not None)
     if declaration.rest or len(declaration.inputs) != expected:
         raise ValueError(
-            f"the signature has {len(cores.inputs)} inputs, and {name} takes ({', '.join(declaration.inputs)}). "
-            "Give each input its core axes, with () for a number, and put parameters after a '*'"
+            f"the signature has {len(cores.inputs)} inputs, and {name} takes "
+            f"({', '.join(declaration.inputs)}). Give each input its core axes, with () for a number, and "
+            "put parameters after a '*'"
         )
     if cores.loops is not None:
         inputs = dict.fromkeys(islice(declaration.inputs, len(cores.inputs)))

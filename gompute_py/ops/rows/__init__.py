@@ -1,0 +1,1 @@
+"""Row kernels, which are maps with a `signature`."""
