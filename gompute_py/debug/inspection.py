@@ -1,11 +1,16 @@
 """The text of `spec.inspect` and of `gompute inspect`."""
 
+from collections.abc import Sequence
+from itertools import repeat
+
 from gompute_py.artifacts.builds import Builds
-from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import parts_of, short_name
+from gompute_py.core.declaration import Signature, is_array_input
+from gompute_py.core.dtypes import DType, parts_of, short_name
+from gompute_py.core.recipes import as_tuple
 from gompute_py.core.targets import Backend, Target, backend_module
+from gompute_py.dispatch.operation import Operation, Split
 from gompute_py.ir.printer import format_program
-from gompute_py.ir.program import Op, Program
+from gompute_py.ir.program import Node, Op, Program
 
 STAGES = ("typed", "expanded", "llvm", "assembly")
 
@@ -20,14 +25,31 @@ def format_stage(builds: Builds, signature: Signature, target: Target, stage: st
     return artifact.llvm_ir if stage == "llvm" else artifact.assembly
 
 
-def report(program: Program) -> str:
+def describe(operation: Operation, signature: Signature) -> str:
+    """Return the `report` of a kernel, headed by what a caller passes and gets.
+
+    A program's own operands may differ: a scan's take seeds, and a small row is one for each item.
+    """
+    program = operation.program(signature)
+    if operation.split is Split.NEVER:
+        return report(program)
+
+    def shown(dtype: DType, core: Sequence[str | int]) -> str:
+        return short_name(dtype) + f"[{', '.join(map(str, core))}]" * bool(core)
+
+    cores, dtypes = operation.cores, operation.result_dtypes(signature, False)
+    given = zip(signature.inputs, cores.inputs if cores else repeat(()), strict=False)
+    inputs = ", ".join(shown(kind.dtype, core) for kind, core in given if is_array_input(kind))
+    outputs = ", ".join(map(shown, as_tuple(dtypes), cores.outputs if cores else repeat(())))
+    return report(program, f"({inputs}) -> {f'({outputs})' if isinstance(dtypes, tuple) else outputs}")
+
+
+def report(program: Program, types: str | None = None) -> str:
     """Describe a program's types, its use of float64, and how the CPU runs it."""
-    interface = program.interface
-    results = program.entries[-1].interface.outputs
-    inputs, outputs = (", ".join(map(short_name, side)) for side in (interface.inputs, results))
-    lines = [f"{program.name}: ({inputs}) -> {f'({outputs})' if interface.returns_tuple else outputs}"]
-    if interface.raw:
-        lines = [f"{program.name}: a raw kernel"]
+    interface, result = program.interface, program.entries[-1].interface
+    inputs, outputs = (", ".join(map(short_name, side)) for side in (interface.inputs, result.outputs))
+    types = types or f"({inputs}) -> {f'({outputs})' if result.returns_tuple else outputs}"
+    lines = [f"{program.name}: {'a raw kernel' if interface.raw else types}"]
     for function, variables in reversed(program.notes.types.items()):
         lines.append(f"variables of {function}:")
         lines += (f"  {name}: {', then '.join(types)}" for name, types in variables.items())
@@ -49,9 +71,17 @@ def report(program: Program) -> str:
         vectors = f"vectorised: {lanes} threads at a step, in {bits}-bit registers"
         return "\n".join([*lines, *_where_it_runs(program), vectors])
     lines.append(f"vectorised: {lanes} elements at a step, in {bits}-bit registers")
-    if any(node.op is Op.DIV and node.dtype.kind in "iu" and node.dtype.itemsize == 8 for node in nodes):
+    if interface.rows and (reach := interface.rows.reach):
+        lines.append(f"offsets: {', '.join(f'{low} to {high}' for low, high in reach)}")
+    if any(_is_slow_division(node, bool(interface.rows)) for node in nodes):
         lines.append("  64-bit integer division runs one element at a time")
     return "\n".join(lines)
+
+
+def _is_slow_division(node: Node, takes_rows: bool) -> bool:
+    """A kernel for rows divides their length by a constant to count its blocks, which costs nothing."""
+    is_wide = node.op is Op.DIV and node.dtype.kind in "iu" and node.dtype.itemsize == 8
+    return is_wide and not (takes_rows and node.args[1].op is Op.CONSTANT)
 
 
 def _where_it_runs(program: Program) -> list[str]:
