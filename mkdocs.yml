@@ -19,6 +19,7 @@ nav:
   - Using it:
       - guide.md
       - operations.md
+      - rows.md
       - language.md
       - existing.md
       - math.md

@@ -1,4 +1,4 @@
-"""Draws the edges in a picture with a Sobel filter, and saves the result. It needs Pillow."""
+"""Draws the edges of a picture in its own colours, and saves the result. It needs Pillow."""
 
 import argparse
 import math
@@ -8,32 +8,40 @@ from PIL import Image
 
 import gompute_py as g
 
+LUMA = np.array([0.299, 0.587, 0.114], g.f32)
 
-@g.map
+
+@g.map(signature="(),()->(3)")
 def mandelbrot(real: g.f32, imaginary: g.f32) -> g.u8:
     """A picture to filter, if none is given."""
     z, c = 0j, real + 1j * imaginary
     for step in range(64):
         z = z * z + c
         if z.real * z.real + z.imag * z.imag > 4:
-            return 255 * math.sqrt(step / 64)
-    return 0
+            return 255 * (step / 64) ** np.array([0.9, 0.5, 0.25])
+    return np.zeros(3)
 
 
-@g.map
-def edges(row: g.i64, column: g.i64, *, image: g.Array[g.u8], width: int) -> g.u8:
-    """The image is passed whole, so that each pixel can read its neighbours."""
+@g.map(signature="(3)->()")
+def brightness(pixel: g.f32):
+    """A row kernel: each call of the function gets one pixel's red, green and blue."""
+    return LUMA @ pixel
 
-    def pixel(down, right):
-        y = min(max(row + down, 0), len(image) // width - 1)
-        x = min(max(column + right, 0), width - 1)
-        return g.f32(image[y * width + x])
 
+@g.stencil(mode="nearest")
+def sobel(grey):
+    """A stencil: the function indexes the picture by offsets from its own pixel."""
     across = vertical = 0.0
     for offset, weight in ((-1, 1), (0, 2), (1, 1)):
-        across += weight * (pixel(offset, 1) - pixel(offset, -1))
-        vertical += weight * (pixel(1, offset) - pixel(-1, offset))
-    return math.hypot(across, vertical)  # the cast to u8 saturates
+        across += weight * (grey[offset, 1] - grey[offset, -1])
+        vertical += weight * (grey[1, offset] - grey[-1, offset])
+    return math.hypot(across, vertical)
+
+
+@g.map(signature="(3),()->(3)")
+def glow(pixel: g.f32, strength) -> g.u8:
+    """Keeps the pixel's hue, and makes it as bright as its edge is strong. The cast to u8 saturates."""
+    return (pixel + 1) * (strength / (pixel.max() + 1))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -42,13 +50,13 @@ parser.add_argument("--output", default="edges.png")
 arguments = parser.parse_args()
 
 if arguments.source:
-    grey = np.asarray(Image.open(arguments.source).convert("L"))
+    picture = np.asarray(Image.open(arguments.source).convert("RGB"))
 else:
-    grey = mandelbrot(
+    picture = mandelbrot(
         np.linspace(-2.2, 1, 800, dtype=g.f32), np.linspace(-1.2, 1.2, 600, dtype=g.f32)[:, None]
     )
-height, width = grey.shape
-with g.AutoKernel(edges) as kernel:
-    result = kernel(np.arange(height)[:, None], g.index(width), image=grey.ravel(), width=width)
-Image.fromarray(result).save(arguments.output)
+with g.AutoKernel(sobel) as kernel:
+    edges = kernel(brightness(picture))
+Image.fromarray(glow(picture, edges)).save(arguments.output)
+height, width = edges.shape
 print(f"saved {arguments.output}, {width} x {height}, from {kernel.selected()}")

@@ -12,7 +12,7 @@ from gompute_py.codegen.cpu.raw.vectorised import Vectorised
 from gompute_py.codegen.cpu.rows.entry import add_cpu_rows
 from gompute_py.codegen.machine import Machine
 from gompute_py.core.tree import LANES
-from gompute_py.ir.layout import NARROW_LANES, wide_lanes
+from gompute_py.ir.layout import row_lanes
 from gompute_py.ir.program import Program
 
 _REGISTER_BITS = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
@@ -33,7 +33,7 @@ def vector_shape(program: Program, arch: str) -> tuple[int, int]:
     if program.interface.raw:
         return Vectorised(program, register_bits).lanes, register_bits
     if program.interface.rows:
-        return wide_lanes(program.interface) or NARROW_LANES, register_bits
+        return max(row_lanes(program.interface).values()), register_bits
     lanes = LANES if program.reduction else choose_lanes(program, Divergence(program), register_bits)
     return lanes, register_bits
 

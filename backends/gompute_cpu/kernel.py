@@ -11,7 +11,7 @@ from gompute_cpu import resources
 from gompute_cpu.native import thread_pool
 from gompute_cpu.pool import CHUNK_MULTIPLE
 from gompute_cpu.records import KERNEL, ROUTE, TASK
-from gompute_cpu.rows import choose_way, lanes_of, sharing
+from gompute_cpu.rows import choose_way, sharing
 from gompute_cpu.walks import Route, Source, Walk
 from gompute_py.artifacts.artifact import Artifact, entries_of
 from gompute_py.core import tree
@@ -20,7 +20,7 @@ from gompute_py.core.rows import Way
 from gompute_py.device.backend import FINISH, FIRST_ROUND, Device, Launch, LoadedKernel, RowWork
 from gompute_py.device.parameters import Role
 from gompute_py.device.views import View
-from gompute_py.ir.layout import LINE, ROW_SHARES, SCRATCH_SUFFIX, cpu_fold_depth
+from gompute_py.ir.layout import LINE, ROW_SHARES, SCRATCH_SUFFIX, cpu_fold_depth, row_lanes
 from gompute_py.ir.program import Interface
 from gompute_py.plan.linking import link
 from gompute_py.plan.trace import ErrorHandler, Field, Trace
@@ -97,9 +97,9 @@ class CpuKernel(LoadedKernel):
         return cpu_fold_depth(self.interfaces[entry])
 
     def rows_to_fill(self, way: Way) -> int:
-        if way is Way.ACROSS and self._threads == 1:
+        if way is Way.APART and self._threads == 1:  # A scan in blocks reads its rows twice.
             return 1
-        return self._threads * max(2, lanes_of(self.interface, way))
+        return self._threads * max(2, row_lanes(self.interface).get(way, 2))
 
     def arrange_rows(self, work: RowWork) -> tuple[Way, Int]:
         way, each = choose_way(self.interface, work)

@@ -39,7 +39,7 @@ def callers_scope() -> Mapping[str, Any]:
 
 
 def unwrap(function: Any) -> tuple[FunctionType, tuple[DType | None, ...]]:
-    """Return the Python function inside an object such as numba's `njit` gives, and the casts of its types."""
+    """Return the Python function inside an object such as numba's `njit` gives, and that object's casts."""
     casts = wrapper_casts(function)
     while attribute := wrapped_attribute(function):
         function = getattr(function, attribute)

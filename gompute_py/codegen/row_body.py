@@ -1,4 +1,4 @@
-"""A kernel that takes rows, for one row at a time. Its sweeps are plain loops, unless a subclass has a faster way."""
+"""A kernel that takes rows, for one row at a time. Its sweeps are plain loops by default."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

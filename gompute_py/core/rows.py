@@ -18,6 +18,7 @@ class Way(IntEnum):
     ALONG = 0  # They share one row at a time.
     ACROSS = 1  # Each has a row of its own.
     DENSE = 2  # The same, where the rows of every operand lie side by side.
+    APART = 3  # The same, where each row is a long stream of its own. A CPU can follow only a few.
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class RowWork(NamedTuple):
     rows: Int
     run: Int  # how many of them lie along the fastest outer axis
     length: Int  # the items in the largest of an operand's rows
-    is_contiguous: Int  # whether the main operand's rows are
+    step: Int  # the bytes from one item of the main operand's row to the next
     is_dense: Int  # whether the rows of every operand lie side by side
     may_share: bool  # whether `Way.ALONG` would give the right results
     scratch_bytes: Int  # for one worker

@@ -11,6 +11,7 @@ from typing import Any
 
 from gompute_py.artifacts.artifact import Artifact, entries_of
 from gompute_py.codegen.gpu.convention import (
+    ACCESS_BYTES,
     CHUNK_DEPTH,
     MAX_DEPTH,
     RECIPROCAL_SCALE,
@@ -146,7 +147,7 @@ class GpuKernel(LoadedKernel):
     def arrange_rows(self, work: RowWork) -> tuple[Way, Int]:
         """A block shares a long row if its threads then read neighbours, or if there are too few rows."""
         can_share = work.may_share and self.interface.rows and self.interface.rows.can_share
-        is_better = (work.is_contiguous != 0) | (work.rows < self.rows_to_fill(Way.ACROSS))
+        is_better = (work.step <= ACCESS_BYTES) | (work.rows < self.rows_to_fill(Way.ACROSS))
         way = Way.ALONG if can_share and (work.length >= _SHARED_FROM) & is_better else Way.ACROSS
         most = (
             self._driver.multiprocessors

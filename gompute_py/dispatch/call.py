@@ -63,7 +63,7 @@ class Call(Work):
         is_staged: bool,
         make: Callable[[Sequence[View]], Job],
     ) -> None:
-        """Run the job that writes some outputs. If it `is_staged`, they change only once it has had no fault."""
+        """Run the job that writes some outputs. If it `is_staged`, a fault leaves them as they were."""
         written = [self.scratch(output) for output in outputs] if is_staged else outputs
         self.run(kernel, make(written))
         if is_staged:

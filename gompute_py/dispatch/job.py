@@ -32,8 +32,8 @@ class Job(Composite):
     indices: range | None = None  # the elements that a reduction takes, if it does not take them all
     fresh: bool = False  # whether the outputs are new arrays, which nobody sees after a fault
     report: Any = None  # what takes the error words of a kernel that has notices, as `Work.report` does
-    # A kernel that takes rows has arrays of their own shapes, and `shape` is that of the outer axes. This adds
-    # its launches, given the job with its arrays on the device.
+    # A kernel that takes rows has arrays of their own shapes, and `shape` is that of the outer axes.
+    # This adds its launches, given the job with its arrays on the device.
     launch_rows: Callable[["Job"], None] | None = None
 
     @property

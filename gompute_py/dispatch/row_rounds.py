@@ -13,7 +13,7 @@ from gompute_py.device.backend import LoadedKernel
 from gompute_py.device.views import View
 from gompute_py.device.work import Work
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.rows import is_contiguous, launch_rows, main_operand
+from gompute_py.dispatch.rows import launch_rows, main_operand
 from gompute_py.plan.values import Int
 
 _MIN_SPANS, _MIN_BLOCKS = 2, 4
@@ -51,7 +51,7 @@ def reduce_rows(
     unused = [None] * (len(kernel.interface.outputs) - len(outputs))
     kept = sum(dtype.itemsize for dtype in totals)
     depth = next(d for d in range(2, 8) if kept * _SHRINKAGE <= main.dtype.itemsize * tree.RADIX**d)
-    span, way = tree.span(depth), Way.ALONG if is_contiguous(main) else Way.DENSE
+    span, way = tree.span(depth), Way.ALONG if abs(main.strides[-1]) == main.dtype.itemsize else Way.DENSE
     if (length < _MIN_SPANS * span) | (math.prod(outer) >= kernel.rows_to_fill(way)):
         operands = [*rows, *outputs, *unused] if finishes else [*rows, *unused, *outputs]
         return launch_rows(work, kernel, job, outer, operands, [length, tree.LANES, finishes])
@@ -101,9 +101,7 @@ def scan_rows(
         )
         launch_rows(work, kernel, job, shape, [*rows, *seeds, *outputs], [count, how.value])
 
-    if not load_again or (length < _MIN_BLOCKS * size) | (
-        math.prod(outer) >= kernel.rows_to_fill(Way.ACROSS)
-    ):
+    if not load_again or (length < _MIN_BLOCKS * size) | (math.prod(outer) >= kernel.rows_to_fill(Way.APART)):
         return launch(kernel, rows, start, outputs)
 
     def blocks(views: Sequence[View], first: Int, count: Int, items: Int = size) -> list[View]:

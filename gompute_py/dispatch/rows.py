@@ -27,11 +27,6 @@ def main_operand(views: Sequence[View]) -> View:
     return max(views, key=distinct)
 
 
-def is_contiguous(row: View) -> Int:
-    """Return whether a view's last axis is."""
-    return row.strides[-1] == row.dtype.itemsize
-
-
 def launch_rows(
     work: Work,
     kernel: LoadedKernel,
@@ -71,9 +66,9 @@ def launch_rows(
     extents = [[_extent(bound, leaves, words) for bound in row.bounds] for row in interface.rows.scratch]
     dtypes = [row.dtype for row in interface.rows.scratch]
     scratch_bytes = sum(math.prod(each) * dtype.itemsize for each, dtype in zip(extents, dtypes, strict=True))
-    is_along = main.ndim > rank and is_contiguous(main)
+    step = abs(main.strides[-1]) if main.ndim > rank else 0
     way, workers = kernel.arrange_rows(
-        RowWork(count, layout[1], length, is_along, is_dense, may_share, scratch_bytes)
+        RowWork(count, layout[1], length, step, is_dense, may_share, scratch_bytes)
     )
     scratch = [_scratch(work, way, workers, *each) for each in zip(extents, dtypes, strict=True)]
 

@@ -1,4 +1,4 @@
-"""How a reduction or a scan accumulates: one element to a total, two totals to one, and a total to the result.
+"""The steps of a reduction or a scan: an element to a total, two totals to one, and a total to the result.
 
 A total is a flat list of strong numbers.
 """

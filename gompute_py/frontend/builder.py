@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, NoReturn, Protocol
@@ -13,6 +14,7 @@ from gompute_py.core.dtypes import DType, ScalarType, parts_of
 from gompute_py.core.recipes import Stencil
 from gompute_py.core.rows import Scratch
 from gompute_py.core.slots import Slot
+from gompute_py.core.spec import Spec
 from gompute_py.frontend.heap import Heap, Ref
 from gompute_py.frontend.values import Scalar, Struct, Value, strong
 from gompute_py.ir.builder import ProgramBuilder
@@ -111,6 +113,10 @@ class Builder(ProgramBuilder, ABC):
         finish: Callable[[Value], Value] = ...,
     ) -> Value:
         """Build a Python function's body here. `finish` gets each value that it returns."""
+
+    @abstractmethod
+    def inside(self, spec: Spec) -> AbstractContextManager[None]:
+        """Return the context in which to build the function of a spec that the kernel calls."""
 
     @abstractmethod
     def user_method(self, cls: type, name: str) -> FunctionType | None:

@@ -3,17 +3,17 @@
 import inspect
 import linecache
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn, Protocol
 
 from gompute_py import mathlib
-from gompute_py.core.declaration import call_signature
-from gompute_py.core.dtypes import F64, DType
+from gompute_py.core.dtypes import F64
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import field_names
-from gompute_py.core.spec import Spec, definition_of
+from gompute_py.core.spec import Spec
 from gompute_py.fingerprint.contents import has_contents, spell_import
 from gompute_py.fingerprint.origins import is_users, wrapped_attribute
 from gompute_py.frontend.builder import PathEnds
@@ -25,11 +25,10 @@ from gompute_py.frontend.flow.frames import Closure, Frame, LoopTypes, Walk
 from gompute_py.frontend.flow.obstacles import Obstacles
 from gompute_py.frontend.functions import find_builtin, is_elementwise, name_of, python_errors
 from gompute_py.frontend.heap import PREFIX, Ref
+from gompute_py.frontend.inner_specs import bind_call, call_spec
 from gompute_py.frontend.iterators import consume
 from gompute_py.frontend.objects import Builtin, attribute_of, lift
-from gompute_py.frontend.results import as_declared, as_input, cast_result, strengthened
 from gompute_py.frontend.rows.functions import call_on_rows
-from gompute_py.frontend.rows.kernels import call_kernel, can_call
 from gompute_py.frontend.values import (
     Method,
     PythonError,
@@ -41,7 +40,6 @@ from gompute_py.frontend.values import (
     is_literal,
     is_static,
     kind_of,
-    kinds_among,
     struct,
 )
 from gompute_py.ir.builder import ProgramTooLarge
@@ -125,14 +123,14 @@ class Interpreter(Expressions):
         if function is partial and args:
             return Method(args[0], args[1:], keywords)
         if isinstance(function, Spec):
-            return self._call_spec(function, args, keywords)
+            return call_spec(self, function, args, keywords)
         if isinstance(function, Closure) or is_users(function):
             operands = function, *args, *keywords.values()
             return self._budget.call(self, operands, partial(self.inline, function, args, keywords))
         if isinstance(function, type) and issubclass(function, tuple) and field_names(function):
             if "_fields" not in vars(next(cls for cls in function.__mro__ if "__new__" in vars(cls))):
                 raise Refusal(f"{function.__name__} has a __new__ of its own. Build it in a plain function.")
-            arguments = _bind(function.__name__, inspect.signature(function), args, keywords)
+            arguments = bind_call(function.__name__, inspect.signature(function), args, keywords)
             items = tuple(lift(self, value) for value in arguments.values())
             return struct(function, items, self.user_method)
         cls = function.cls if isinstance(function, Struct) else type(function)
@@ -259,58 +257,22 @@ class Interpreter(Expressions):
             cells = tuple(CellType() for _ in code.co_freevars)
             callee = FunctionType(code, {}, argdefs=callee.defaults, closure=cells)
         signature = inspect.signature(callee, follow_wrapped=False)
-        arguments = _bind(code.co_name, signature, args, keywords)
+        arguments = bind_call(code.co_name, signature, args, keywords)
         gathered = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
         return {
             name: dicts.new_dict(self, value.items()) if name in gathered else lift(self, value)
             for name, value in arguments.items()
         }
 
-    def _call_spec(self, spec: Spec, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
-        """Inline a spec.
-
-        Unlike a plain helper, it casts its arguments and its result to their annotations.
-        """
-        definition = definition_of(spec)
-        if not (definition.inlines or can_call(self, definition)):
-            raise Refusal(f"{spec.__name__} works on whole arrays. Only a map can be called in a kernel.")
-        declared = definition.declaration
-        signature = call_signature(definition.function)
-        if getattr(definition.recipe, "loops", None) is not None:  # The caller passes no outputs.
-            signature = signature.replace(parameters=[signature.parameters[name] for name in declared.inputs])
-        arguments = _bind(spec.__name__, signature, args, keywords)
-        given = [(name, lift(self, arguments[name]), dtype) for name, dtype in declared.inputs.items()]
-        if declared.rest:
-            name, dtype = declared.rest
-            given += ((name, lift(self, value), dtype) for value in arguments[name])
-        params = {
-            name: as_declared(self, lift(self, arguments[name]), kind)
-            for name, kind in declared.params.items()
-        }
-        values = [value for _, value, _ in given]
-        if definition.inlines and (kinds := kinds_among(values)):
-            return kinds[0].mapped(
-                self, partial(_call_on_items, spec, list(params)), values, [*params.values()]
-            )
-        inputs = [self._input(spec, *each) for each in given]
+    @contextmanager
+    def inside(self, spec: Spec) -> Iterator[None]:
         # A spec has its own snapshot of its globals, which may be older than its caller's.
         outer = self.environment, self.raw
         self.environment, self.raw = self.environment.of_inner(spec), None
         try:
-            if not definition.inlines:
-                return call_kernel(self, definition, inputs, params)
-            finish = partial(cast_result, self, declared.returns)
-            result = self.inline(definition.function, tuple(inputs), params, finish)
+            yield
         finally:
             self.environment, self.raw = outer
-        return strengthened(self, result)
-
-    def _input(self, spec: Spec, name: str, value: Value, dtype: DType | None) -> Value:
-        user = f"'{name}' of {spec.__name__}"
-        if kind := kind_of(value):
-            cast = partial(as_input, user=user, dtype=dtype)
-            return value if dtype is None else kind.mapped(self, lambda b, xs, _: cast(b, xs[0]), [value])
-        return as_input(self, value, user, dtype)
 
     # The world outside the kernel.
 
@@ -459,12 +421,6 @@ def format_place(code: CodeType, line: int) -> str:
     return f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
 
 
-def _call_on_items(
-    spec: Spec, names: Sequence[str], b: Interpreter, items: Sequence[Value], params: Sequence[Value]
-) -> Value:
-    return b.call(spec, *items, **dict(zip(names, params, strict=True)))
-
-
 def _static_key(value: Value) -> Hashable:
     """Return what the compiler knows of an argument that may decide where a recursion ends."""
     if isinstance(value, Struct):
@@ -481,19 +437,8 @@ def _in_library(frame: Frame) -> bool:
 @lru_cache(maxsize=1024)
 def _check_call(name: str, handler: Callable[..., Value], count: int, keywords: tuple[str, ...]) -> None:
     """Refuse a call whose arguments do not fit a handler, which also takes the builder."""
-    _bind(name, inspect.signature(handler), (None,) * (count + 1), dict.fromkeys(keywords))
+    bind_call(name, inspect.signature(handler), (None,) * (count + 1), dict.fromkeys(keywords))
 
 
 def is_variadic(code: CodeType) -> bool:
     return bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
-
-
-def _bind(
-    name: str, signature: inspect.Signature, args: tuple[Value, ...], keywords: dict[str, Value]
-) -> dict[str, Any]:
-    try:
-        bound = signature.bind(*args, **keywords)
-    except TypeError as error:
-        raise Refusal(f"{name}(): {error}. Check the call.") from None
-    bound.apply_defaults()
-    return bound.arguments

@@ -30,7 +30,6 @@ from gompute_py.frontend.values import (
 from gompute_py.ir.marks import Mark
 from gompute_py.ir.program import Fault, Memory, Node, Op, Update
 
-
 WHOLE_ARRAY_FIX = " Only a row kernel can use NumPy on a whole one, as in g.map(signature='()->()')."
 
 

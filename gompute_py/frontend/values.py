@@ -163,7 +163,7 @@ class Kind:
 
     @classmethod
     def agreed(cls, b: Any, values: Sequence[Struct]) -> Sequence[Struct]:
-        """Return the values that one variable holds on several paths, in a form in which they can be joined."""
+        """Return the values that one variable holds on several paths, in a form that can be joined."""
         return values
 
 

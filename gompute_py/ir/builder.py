@@ -22,6 +22,7 @@ class ProgramBuilder:
         self.entry = self.block = Block()
         self._failed: list[Block] = []
         self.size = 0
+        self.always_fails = False
 
     @staticmethod
     def constant(value: Any, dtype: DType) -> Node:
@@ -112,7 +113,7 @@ class ProgramBuilder:
 
     def reopen_failure(self) -> None:
         """Make the last block that failed the current one, for a program in which every path fails."""
-        self.block = self._failed.pop()
+        self.block, self.always_fails = self._failed.pop(), True
 
     def report_if(self, condition: Node, fault: Fault) -> None:
         """Report a fault, and let the element run on."""

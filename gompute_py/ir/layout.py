@@ -8,6 +8,7 @@ element's value is in the other bits of its address. So it broadcasts and stride
 """
 
 from gompute_py.core.dtypes import F16, DType
+from gompute_py.core.rows import Way
 from gompute_py.core.slots import Form
 from gompute_py.ir.program import Interface
 
@@ -22,11 +23,12 @@ INDEX_ADDRESS = -(1 << 63)
 INDEX_STRIDE = 32  # larger than any element, so that an index is never taken for a contiguous array
 MAX_INDEX = (1 << 63) // INDEX_STRIDE
 ASSUMED_TRIPS = 16  # of each loop and each sweep, in an interface's estimate of its operations
-NARROW_LANES = 8  # the rows that the CPU takes at a step if they lie apart
 ROW_SHARES = 32  # The CPU's pool counts a row as this many elements, so that a few long rows can wake it.
 SHARING_THREADS = 256  # the most that share a row on a GPU
 
-_WIDE_BYTES, _CHEAP_WIDE_BYTES, _CHEAP_OPERATIONS = 256, 1024, 16 * ASSUMED_TRIPS
+_STRIP_BYTES, _CHEAP_STRIP_BYTES, _CHEAP_OPERATIONS = 256, 1024, 16 * ASSUMED_TRIPS
+_STREAMING_OPERATIONS = 40 * ASSUMED_TRIPS * ASSUMED_TRIPS
+_STREAMS = 4  # With more rows, each read and written, the ways of a cache set run out.
 
 
 def can_count(dtype: DType) -> bool:
@@ -39,18 +41,23 @@ def cpu_fold_depth(interface: Interface) -> int:
     return 3 if interface.operations < 100 and not interface.has_loops else 1
 
 
-def wide_lanes(interface: Interface) -> int:
-    """Return how many rows the CPU takes at a step if they lie side by side, or 0 if none can.
+def row_lanes(interface: Interface) -> dict[Way, int]:
+    """Return the ways in which the CPU can run a kernel that takes rows, and the rows in a step of each.
 
-    A loop down such rows reads a strip of the array, and only a wide strip lets memory keep up.
+    A loop down dense rows reads a strip of the array, and only a wide strip lets memory keep up.
     """
-    reach = interface.rows.reach if interface.rows else ()
-    is_edge = bool(reach) and any(slot.form is Form.WORD for slot in interface.slots)
-    if is_edge or any(dtype.kind == "c" for dtype in interface.operands):
-        return 0
-    is_cheap = interface.has_loops and interface.operations <= _CHEAP_OPERATIONS
-    size = _CHEAP_WIDE_BYTES if is_cheap and not (interface.rows and interface.rows.scratch) else _WIDE_BYTES
-    return size // max(4, *(dtype.itemsize for dtype in interface.inputs or interface.outputs))
+    assert interface.rows
+    size = min(8, max(4, *(dtype.itemsize for dtype in interface.inputs or interface.outputs)))
+    lanes = {Way.ALONG: 1, Way.ACROSS: LINE // size}
+    is_edge = interface.rows.reach and any(slot.form is Form.WORD for slot in interface.slots)
+    if not (is_edge or any(dtype.kind == "c" for dtype in interface.operands)):
+        is_cheap = (
+            interface.has_loops and interface.operations <= _CHEAP_OPERATIONS and not interface.rows.scratch
+        )
+        lanes[Way.DENSE] = (_CHEAP_STRIP_BYTES if is_cheap else _STRIP_BYTES) // size
+    if interface.has_loops and not interface.rows.can_share and interface.operations <= _STREAMING_OPERATIONS:
+        lanes[Way.APART] = _STREAMS
+    return lanes
 
 
 def axis_words(operands: int) -> int:

@@ -63,7 +63,7 @@ class Printer:
             function, result = node.value
             text = f"call {self._titles.get(function, '@' + function.name)}({self._names(node.args)})"
             text += f"[{result}]" if len(function.interface.outputs) > 1 else ""
-        if node.op in (Op.SWEEP, Op.FOLD):
+        if node.op in (Op.SWEEP, Op.FOLD) and node.value:
             sweep, result = node.value
             text = f"{_mnemonic(node)} @sweep.{self._program.sweeps.index(sweep)}({self._names(node.args)})"
             text += f"[{result}]" if node.op is Op.FOLD else ""

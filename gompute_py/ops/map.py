@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
 from gompute_py.core.dtypes import short_name
-from gompute_py.core.gufuncs import parse_signature, unwrap_gufunc
+from gompute_py.ops.rows.signatures import parse_signature, unwrap_gufunc
 from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.call import Call

@@ -218,7 +218,7 @@ def test_the_reference_has_the_kernels_bits_and_check_takes_a_reduction():
         (lambda: g.reduce(lambda a, b: (a, b), 0)([1]), g.CompileError, "result of combine is a tuple"),
         (lambda: g.reduce(min, -1)(np.ones(1, g.u8)), g.CompileError, "-1 does not fit u8"),
         (lambda: g.map(lambda x: total(x))([1]), g.CompileError, "sum works on whole arrays"),
-        (lambda: total([1], axis=0), TypeError, "no parameter 'axis'"),
+        (lambda: total([1], initial=0), TypeError, "no parameter 'initial'"),
     ],
 )
 def test_a_bad_reduction_is_refused(make, error, message):

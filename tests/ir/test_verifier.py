@@ -8,6 +8,7 @@ import pytest
 
 import gompute_py as g
 from gompute_py.core.dtypes import BOOL, F32, F64, I32, I64
+from gompute_py.core.rows import Rows
 from gompute_py.core.slots import Slot
 from gompute_py.frontend import translate
 from gompute_py.frontend.programs.library import library_program
@@ -129,7 +130,9 @@ def test_a_planted_fault_is_found(p, fault):
 
 def check_operation(op, dtype, operands, value):
     node = Node(op, dtype, tuple(constant(1, operand) for operand in operands), value)
-    verify(Program("one", Block(nodes=[node]), Interface((), (), False, (), raw=True), Stage.TYPED))
+    takes_rows = op in (Op.TRAP, Op.SWEEP, Op.FOLD)
+    interface = Interface((), (), False, (), raw=not takes_rows, rows=Rows() if takes_rows else None)
+    verify(Program("one", Block(nodes=[node]), interface, Stage.TYPED))
 
 
 @pytest.mark.parametrize(

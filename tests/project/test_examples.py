@@ -29,10 +29,11 @@ def test_the_image_filter_saves_the_edges(monkeypatch, tmp_path):
     Image.fromarray(np.array([[0, 0, 10, 10, 200]] * 3, np.uint8)).save(source)
     run_example("image_filter.py", source, "--output", output, monkeypatch=monkeypatch)
     with Image.open(output) as picture:
-        assert np.asarray(picture).tolist() == [[0, 40, 40, 255, 255]] * 3
+        assert np.asarray(picture).shape == (3, 5, 3)
+        np.testing.assert_allclose(np.asarray(picture)[1].T, [[0, 40, 40, 255, 255]] * 3, atol=1)
     run_example("image_filter.py", "--output", output, monkeypatch=monkeypatch)
     with Image.open(output) as picture:
-        assert picture.size == (800, 600) and picture.getextrema() == (0, 255)
+        assert picture.size == (800, 600) and picture.getextrema()[2] == (0, 255)
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ with room for `max_rank` axes. In convention 1, which bundles of format 1 have, 
 - The patterns. Bit k says that every group of operand k is contiguous, and is aligned as its first is. Bit
   `REPEATED + k` says that every group of it is one element, repeated. A group is `lanes` successive elements.
 - For a reduction, the size of a span, whether to finish, and the address of the workspace.
-- For a kernel that takes rows, the `Way`, the number of threads or blocks that take rows, and for each scratch
-  row the distance from one worker's to the next.
+- For a kernel that takes rows, the `Way`, the number of threads or blocks that take rows, and for each
+  scratch row the distance from one worker's to the next.
 """
 
 from collections.abc import Sequence

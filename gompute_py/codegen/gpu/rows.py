@@ -1,7 +1,7 @@
 """The entry point of a kernel that takes rows. Each thread has a row, or else a block's threads share one.
 
-A block that shares a row runs the kernel's own code in all its threads, with the same values in each. Only the
-sweeps are dealt out. So every thread reaches every barrier.
+A block that shares a row runs the kernel's own code in all its threads, with the same values in each. Only
+the sweeps are dealt out. So every thread reaches every barrier.
 """
 
 from collections.abc import Sequence

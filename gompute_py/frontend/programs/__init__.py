@@ -1,1 +1,1 @@
-"""Whole programs, made by running the interpreter: those of maps, reductions and math functions."""
+"""Whole programs, made by running the interpreter: one for each kind of spec, and those of math functions."""

@@ -1,23 +1,25 @@
-"""A spec's function of one element, with the arguments that its kernel receives."""
+"""The programs of maps, counts and raw kernels, and the arguments that any spec's function receives."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gompute_py.core.declaration import Signature, is_array_input
 from gompute_py.core.dtypes import F64, I64, WEAK_INT, DType, ScalarType
 from gompute_py.core.params import ArrayType, ConstantType, EnumType, ParamType
-from gompute_py.core.recipes import Count, Effects
+from gompute_py.core.recipes import Count, Raw
 from gompute_py.core.slots import Slot
 from gompute_py.core.spec import Definition
 from gompute_py.core.tables import Array
 from gompute_py.frontend import tables
-from gompute_py.frontend.builder import Builder, PathEnds
+from gompute_py.frontend.builder import Builder, PathEnds, RawFacts
 from gompute_py.frontend.library_calls.numpy_sequences import bin_number
-from gompute_py.frontend.results import cast_result
+from gompute_py.frontend.programs.passes import Built, close_program
+from gompute_py.frontend.results import cast_result, strengthened
 from gompute_py.frontend.rows.model import as_row
-from gompute_py.frontend.values import NOTHING, Argument, Struct, Value, struct
-from gompute_py.ir.program import Op
+from gompute_py.frontend.values import NOTHING, Argument, Refusal, Struct, Value, WritableArray, struct
+from gompute_py.ir.program import Op, Program
 
 
 def input_leaves(b: Builder, dtypes: Sequence[DType]) -> list[Value]:
@@ -35,25 +37,65 @@ def receive_arguments(
 
 
 def build_element(
-    definition: Definition, signature: Signature, b: Builder, arrays: Sequence[Value] | None = None
+    definition: Definition,
+    signature: Signature,
+    b: Builder,
+    arrays: Sequence[Value] | None = None,
+    leaves: Iterator[int] | None = None,
 ) -> Value:
-    """Return the function's result for an element of each array. Those are the program's inputs by default."""
-    leaves, declared, recipe = itertools.count(), definition.declaration, definition.recipe
+    """Return the function's result for an element of each array, or else for the program's inputs."""
     arrays = input_leaves(b, signature.array_dtypes) if arrays is None else arrays
     facts, b.rows = b.rows, None  # A scan's function sees elements, whatever its kernel takes.
-    inputs, params = receive_arguments(definition, signature, b, leaves, arrays)
-    if isinstance(recipe, Effects):
-        b.inline(definition.function, inputs, params)
-        return NOTHING
-    finish = partial(cast_result, b, declared.returns)
-    absent = I64 if isinstance(recipe, Count) else declared.returns
-    result = unless_all_raise(b, absent, lambda: b.inline(definition.function, inputs, params, finish))
+    inputs, params = receive_arguments(definition, signature, b, leaves or itertools.count(), arrays)
+    declared = definition.declaration.returns
+    build = partial(b.inline, definition.function, inputs, params, partial(cast_result, b, declared))
+    result = unless_all_raise(b, declared, build)
     b.rows = facts
-    if isinstance(recipe, Count):
-        number = result if recipe.range is None else bin_number(b, result, recipe.bins, recipe.range)
-        tables.count(b, tables.received(b, next(leaves), I64), number, recipe.skip)
-        return NOTHING
     return result
+
+
+def close_map(built: Built) -> Program:
+    definition, signature, _, b, result = built
+    return close_program(b, definition.name, signature.array_dtypes, strengthened(b, result))
+
+
+def build_effects(definition: Definition, signature: Signature, b: Builder) -> Value:
+    arrays = input_leaves(b, signature.array_dtypes)
+    b.inline(definition.function, *receive_arguments(definition, signature, b, itertools.count(), arrays))
+    return NOTHING
+
+
+def build_count(definition: Definition, signature: Signature, b: Builder) -> Value:
+    recipe, leaves = definition.recipe, itertools.count()
+    assert isinstance(recipe, Count)
+    number = build_element(definition, signature, b, leaves=leaves)
+    if b.always_fails:
+        number = 0
+    elif recipe.range is not None:
+        number = bin_number(b, number, recipe.bins, recipe.range)
+    tables.count(b, tables.received(b, next(leaves), I64), number, recipe.skip)
+    return NOTHING
+
+
+def close_count(built: Built) -> Program:
+    program, recipe = close_map(built), built.definition.recipe
+    assert isinstance(recipe, Count)
+    return replace(program, interface=replace(program.interface, bins=recipe.bins))
+
+
+def build_thread(definition: Definition, signature: Signature, b: Builder) -> Value:
+    assert isinstance(definition.recipe, Raw)
+    b.raw, leaves, count = RawFacts(), itertools.count(), definition.recipe.positional
+    args = tuple(received(b, kind, leaves, WritableArray) for kind in signature.params[:count])
+    keywords = zip(list(definition.declaration.params)[count:], signature.params[count:], strict=True)
+    params = {name: received(b, kind, leaves) for name, kind in keywords}
+    unless_all_raise(b, None, partial(b.inline, definition.function, args, params, _no_result))
+    return NOTHING
+
+
+def _no_result(value: Value) -> None:
+    if value is not None:
+        raise Refusal("a raw kernel returns nothing. Store the value in an array.")
 
 
 def unless_all_raise(

@@ -1,11 +1,14 @@
 """Interprets a function until its loops' types settle, and closes the result into a typed program."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import DType
 from gompute_py.core.errors import CompileError
 from gompute_py.core.rows import Rows
 from gompute_py.core.slots import Form
+from gompute_py.core.spec import Definition
 from gompute_py.frontend.builder import Builder, RawFacts, RowFacts
 from gompute_py.frontend.constructs.masks import find_misused_selection
 from gompute_py.frontend.flow.budget import Budget
@@ -26,6 +29,16 @@ _MISUSED_SELECTION = (
     "a kernel sees one element, so what a mask selects can only be stored under the same mask, as in "
     "y[mask] = f(x[mask]). Use np.where instead."
 )
+
+
+class Built(NamedTuple):
+    """A spec's function, which `b` has built for a signature, and its result."""
+
+    definition: Definition
+    signature: Signature
+    environment: Environment
+    b: Interpreter
+    result: Value
 
 
 def interpret(

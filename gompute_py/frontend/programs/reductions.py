@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gompute_py.core import tree
-from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import BOOL, I64, DType
 from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Scan, ScanStart
-from gompute_py.core.spec import Definition
-from gompute_py.fingerprint.captures import Recorder
 from gompute_py.frontend import tables
 from gompute_py.frontend.accumulators import (
     Accumulator,
@@ -22,23 +20,33 @@ from gompute_py.frontend.builder import Builder, RowFacts
 from gompute_py.frontend.interpreter import Interpreter
 from gompute_py.frontend.programs.elements import build_element, input_leaves
 from gompute_py.frontend.programs.library import library_program
-from gompute_py.frontend.programs.passes import Sweeps, close_program, interpret
+from gompute_py.frontend.programs.passes import Built, Sweeps, close_program, interpret
 from gompute_py.frontend.rows import model, sweeps
 from gompute_py.frontend.values import Struct, Value, is_tuple
 from gompute_py.ir.program import Node, Op, Program, Reduction
 
 
-class Accumulating:
-    """Builds one form of a reduction or a scan. `b` has built `element` from the inputs, which gives its types."""
+def close_reduction(built: Built) -> Program:
+    recipe = built.definition.recipe
+    assert isinstance(recipe, Accumulation)
+    return _Programs(built).reduction(recipe)
 
-    def __init__(
-        self, definition: Definition, signature: Signature, recorder: Recorder, b: Interpreter, element: Value
-    ) -> None:
-        self._definition, self._signature, self._recorder = definition, signature, recorder
-        self._first, self._element, self._form = b, element, signature.form.split()
+
+def close_scan(built: Built) -> Program:
+    recipe = built.definition.recipe
+    assert isinstance(recipe, Scan)
+    return _Programs(built).scan(recipe)
+
+
+class _Programs:
+    """Builds one form of a reduction or a scan, from an element that gives the types."""
+
+    def __init__(self, built: Built) -> None:
+        self._definition, self._signature, self._environment, self._first, self._element = built
+        self._form = built.signature.form.split()
 
     def _interpret(self, build: Callable[[Interpreter], Value]) -> tuple[Interpreter, Value]:
-        return interpret(self._recorder, library_program, build, self._first.notices)
+        return interpret(self._environment, library_program, build, self._first.notices)
 
     def _program(self, build: Callable[[Interpreter], Value], inputs: Sequence[DType]) -> Program:
         b, result = self._interpret(build)
@@ -79,11 +87,11 @@ class Accumulating:
 
     def reduction(self, recipe: Accumulation) -> Program:
         inputs = self._start(recipe)
-        if AXIS in self._form:
-            program = self._program(lambda b: self._reduce_row(b, inputs), inputs)
-            return replace(
-                program, interface=replace(program.interface, returns_tuple=is_tuple(self._element))
-            )
+        is_axial = AXIS in self._form
+        program = self._program(partial(self._reduce_row, inputs), inputs) if is_axial else self._whole(inputs)
+        return replace(program, interface=replace(program.interface, returns_tuple=is_tuple(self._element)))
+
+    def _whole(self, inputs: Sequence[DType]) -> Program:
         accumulator = self._accumulator
         totals, argument = accumulator.dtypes, accumulator.argument
         steps = Reduction(
@@ -100,8 +108,8 @@ class Accumulating:
             first = close_program(self._first, self._definition.name, inputs, total)
         return replace(first, reduction=steps)
 
-    def _reduce_row(self, b: Interpreter, inputs: Sequence[DType]) -> Value:
-        """Fold rows that are not empty. The outputs are the results and then the total, of which one is stored.
+    def _reduce_row(self, inputs: Sequence[DType], b: Interpreter) -> Value:
+        """Fold rows that are not empty. The outputs are the results and then the total. Only one is stored.
 
         The launch's words are the length, the tree's lanes, and whether to store the results.
         """

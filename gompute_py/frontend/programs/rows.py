@@ -9,20 +9,20 @@ import numpy as np
 from gompute_py.core.declaration import Signature, is_array_input
 from gompute_py.core.dtypes import ELEMENT_TYPES, I64, DType, short_name
 from gompute_py.core.params import holds_array
-from gompute_py.core.recipes import EDGE, Cores, Stencil
+from gompute_py.core.recipes import EDGE, Cores, Recipe, Stencil
 from gompute_py.core.spec import Definition
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder, PathEnds, RowFacts
 from gompute_py.frontend.constructs import arrays
 from gompute_py.frontend.interpreter import Interpreter
 from gompute_py.frontend.programs.elements import input_leaves, receive_arguments, unless_all_raise
-from gompute_py.frontend.programs.passes import Sweeps
+from gompute_py.frontend.programs.passes import Built, Sweeps, close_program
 from gompute_py.frontend.results import strengthened
 from gompute_py.frontend.rows import model, shapes, stencils
 from gompute_py.frontend.rows.kernels import call_kernel, type_of
 from gompute_py.frontend.rows.sources import source_of
 from gompute_py.frontend.values import Refusal, Struct, Value, describe, is_whole, items_of, weak
-from gompute_py.ir.program import Fault, Node, Op
+from gompute_py.ir.program import Fault, Node, Op, Program
 
 _MAX_SMALL = 16  # items in a core of fixed size that becomes a small array, with each item in a register
 _MAX_SPREAD = 24  # items in all the operands together, which a GPU takes in groups
@@ -40,7 +40,7 @@ def _array_cores(recipe: Cores, signature: Signature) -> list[_Core]:
     return cores + list(recipe.outputs) * bool(signature.form)
 
 
-def _old_types(recipe: Cores | Stencil, signature: Signature) -> list[DType]:
+def _old_types(recipe: Recipe, signature: Signature) -> list[DType]:
     """Return the dtypes of the outputs, if the kernel also takes what they held."""
     if not (isinstance(recipe, Cores) and signature.form):
         return []
@@ -56,7 +56,7 @@ def _is_spread(recipe: Cores, signature: Signature) -> bool:
     return fits and not any(map(holds_array, signature.params))
 
 
-def operand_types(recipe: Cores | Stencil, signature: Signature, b: Builder) -> list[DType]:
+def _input_types(recipe: Recipe, signature: Signature, b: Builder) -> list[DType]:
     """Return the dtypes of the inputs of a kernel that `b` has built."""
     dtypes = signature.array_dtypes + _old_types(recipe, signature)
     if b.rows:
@@ -66,8 +66,15 @@ def operand_types(recipe: Cores | Stencil, signature: Signature, b: Builder) -> 
     return [dtype for dtype, core in pairs for _ in range(math.prod(map(int, core)))]
 
 
-def build_row_kernel(definition: Definition, recipe: Cores, signature: Signature, b: Interpreter) -> Value:
+def close_rows(built: Built) -> Program:
+    definition, signature, _, b, result = built
+    return close_program(b, definition.name, _input_types(definition.recipe, signature, b), result)
+
+
+def build_row_kernel(definition: Definition, signature: Signature, b: Interpreter) -> Value:
     """Build a row kernel, and return its outputs. Those that it has stored only give their types."""
+    recipe = definition.recipe
+    assert isinstance(recipe, Cores)
     cores, dtypes = _array_cores(recipe, signature), signature.array_dtypes + _old_types(recipe, signature)
     if not _is_spread(recipe, signature):
         b.rows = RowFacts(len(cores) + len(recipe.outputs), Sweeps(b))
@@ -76,7 +83,7 @@ def build_row_kernel(definition: Definition, recipe: Cores, signature: Signature
     def shape_of(core: _Core) -> list[Node]:
         return [sizes[n].node if isinstance(n, str) else b.constant(n, I64) for n in core]
 
-    leaves, given = iter(input_leaves(b, operand_types(recipe, signature, b))), []
+    leaves, given = iter(input_leaves(b, _input_types(recipe, signature, b))), []
     for k, (core, dtype) in enumerate(zip(cores, dtypes, strict=True)):
         row = b.rows and model.operand(b, k, dtype, shape_of(core))
         if row and not _is_small(core):
@@ -141,9 +148,10 @@ def _store_result(b: Builder, number: int, value: Value, shape: Sequence[Node]) 
     model.assign(b, model.operand(b, number, dtype, tables.extents_of(value)), value)
 
 
-def build_stencil(definition: Definition, recipe: Stencil, signature: Signature, b: Interpreter) -> Value:
+def build_stencil(definition: Definition, signature: Signature, b: Interpreter) -> Value:
     """Build a stencil, and return outputs that only give their types."""
-    dtypes = signature.array_dtypes
+    dtypes, recipe = signature.array_dtypes, definition.recipe
+    assert isinstance(recipe, Stencil)
     b.rows = RowFacts(0, Sweeps(b), stencil=recipe)
     geometry = stencils.Geometry(b.rows, signature.form == EDGE, len(dtypes))
     given = [
@@ -157,6 +165,6 @@ def build_stencil(definition: Definition, recipe: Stencil, signature: Signature,
         raise Refusal(
             "this stencil never indexes an input. Index one with offsets, as in a[0], or use g.map."
         )
-    for k, item in enumerate(items_of(result), len(operand_types(recipe, signature, b))):
+    for k, item in enumerate(items_of(result), len(_input_types(recipe, signature, b))):
         tables.store(b, tables.addresses(b, model.operand(b, k, item.type.dtype, []), []), item)
     return result

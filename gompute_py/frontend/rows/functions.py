@@ -84,7 +84,7 @@ def _reduce(
     keepdims: Value = False,
     ddof: Value = 0,
 ) -> Value:
-    """Fold each row of the last reduced axis in the tree's order, and combine those rows one after another."""
+    """Fold each row of the last reduced axis in the tree's order, and then those rows from the left."""
     if constant_of(ddof) is None or type(keepdims) is not bool:
         raise Refusal(f"ddof= and keepdims= of {user} must be constants. Write them as literals.")
     if isinstance(recipe, Statistic):
@@ -336,7 +336,7 @@ def _find_handler(b: Builder, function: Any, args: Sequence[Value]) -> Callable[
 
 
 def call_on_rows(b: Builder, function: Value, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
-    """Return the result of a function that takes or makes a whole row, or NotImplemented for any other call."""
+    """Return the result of a function that takes or makes a whole row, or else NotImplemented."""
     given = *args, *keywords.values()
     if not (args and isinstance(function, _FUNCTIONS) and (b.rows or any(map(is_whole, given)))):
         return NotImplemented

@@ -1,4 +1,4 @@
-"""The call of a row kernel's or a stencil's function, by its own kernel or by one that it is fused into."""
+"""The call of a spec's function, whose results may be rows, by its own kernel or by another."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -253,8 +253,8 @@ def _cast(b: Builder, row: Struct, dtype: Value, copy: Value = True) -> Value:
 class Row(Kind):
     python_type, noun, is_whole = np.ndarray, "a row", True
     mismatch = (
-        "{name} is a new row in each trip of a loop, which a kernel has no memory for. Make one row before the "
-        "loop, with .copy() or np.zeros_like, and assign to it in place, as in y[:] = ... or y += ...."
+        "{name} is a new row in each trip of a loop, which a kernel has no memory for. Make one row before "
+        "the loop, with .copy() or np.zeros_like, and assign to it in place, as in y[:] = ... or y += ...."
     )
 
     @classmethod

@@ -127,8 +127,9 @@ def _offset(b: Builder, index: Value) -> int:
         b.unroll_loops(_MAX_TRIPS)
     if known is None or abs(known) > _MAX_OFFSET:
         raise Refusal(
-            "this offset is not bounded. A stencil's offsets must be constants, or come from loops over constant "
-            f"ranges of at most {_MAX_TRIPS} trips in all. Loop over the largest range, and test a parameter with 'if'."
+            "this offset is not bounded. A stencil's offsets must be constants, or come from loops over "
+            f"constant ranges of at most {_MAX_TRIPS} trips in all. Loop over the largest range, and test a "
+            "parameter with 'if'."
         )
     return int(known)
 

@@ -1,5 +1,6 @@
 """Several rows at a time, one in each lane. The lanes go through their rows in step wherever they can."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -19,26 +20,31 @@ from gompute_py.codegen.fold_tree import Folder, Parts
 from gompute_py.codegen.operations import Callee, call_body, from_memory, to_memory
 from gompute_py.codegen.row_body import Compile, Stream, Sweeper, stop
 from gompute_py.core.dtypes import I64, DType, parts_of
-from gompute_py.ir.layout import LINE
+from gompute_py.core.rows import Way
+from gompute_py.ir.layout import LINE, row_lanes
 from gompute_py.ir.program import Block, Branch, Node, Op, Program, Sweep
 
+E = lambda k, d: int(os.environ.get(k, d))
 Place: TypeAlias = Repeated | Spaced | Scattered
 _TOUCH_MEMORY = (Op.LOAD, Op.STORE, Op.SWEEP, Op.FOLD, Op.TRAP)
 
 
-def across_body(module: ir.Module, program: Program, lanes: int, register_bits: int, is_dense: bool) -> Code:
+def across_body(module: ir.Module, program: Program, way: Way, register_bits: int) -> Code:
     """Return a body that takes each operand's first address, each one's pitch, and the number of rows.
 
-    If it `is_dense`, it takes a row for every lane, and each operand's pitch is the size of its elements.
+    In `Way.DENSE` it takes a row for every lane, and each operand's pitch is the size of its elements.
     """
-    operands = program.interface.operands
+    operands, lanes = program.interface.operands, row_lanes(program.interface)[way]
     interface = replace(program.interface.of_program, inputs=(I64,) * (2 * len(operands) + 1))
     form = Callee("rows.body", True, {}, [False] * len(interface.inputs), [])
     body = _AcrossBody(module, replace(interface, has_loops=False), lanes, register_bits, form)
     *words, count = body.code.args[2:-1]
     body.given = [Spaced(*pair, count, lanes) for pair in zip(words, words[len(operands) :], strict=False)]
     pairs = zip(body.given, operands, strict=True)
-    body.rows = [replace(row, step=dtype.itemsize) for row, dtype in pairs] if is_dense else body.given
+    body.rows = (
+        [replace(row, step=dtype.itemsize) for row, dtype in pairs] if way is Way.DENSE else body.given
+    )
+    body.way = way
 
     @cache
     def vectors(step: Program) -> Code:
@@ -55,6 +61,7 @@ def _touch_memory(blocks: list[Block]) -> bool:
 class _AcrossBody(VectorBody):
     given: list[Spaced]  # An index has no memory, so its pitch may be anything even if the rows are dense.
     rows: list[Spaced]
+    way: Way
 
     def leaf(self, node: Node) -> IRValue:
         return self.given[node.value[0]].addresses if node.op is Op.INPUT else super().leaf(node)
@@ -102,6 +109,8 @@ class _Across(Masked):
 
     def _node(self, node: Node, block: Block, mask: IRValue) -> None:
         b, args = self._b, node.args
+        if node.op in (Op.LOAD, Op.STORE) and self._analysis.loop_of[block]:
+            self._fetch_ahead(args[0], block)
         if node.op is Op.LOAD and node in self._analysis.varying:
             self._define(
                 node, from_memory(b, self._place(args[0], block).load(node.dtype, mask), node.dtype), mask
@@ -119,6 +128,28 @@ class _Across(Masked):
             self._sweep(node, block, mask)
         else:
             super()._node(node, block, mask)
+
+    def _fetch_ahead(self, address: Node, block: Block) -> None:
+        if (place := self._spaced(address, block)) is None:
+            return
+        origin = address
+        while origin.op is Op.ADD:
+            origin = origin.args[0]
+        if self._body.way is Way.APART and E("PA", 1):
+            first = self._body.rows[origin.value[0]].start
+            prefetch(first + (place.start - first + place.step) * place.lanes, E("PA", 1))
+        if self._body.way is Way.DENSE:
+            stride = (
+                address.args[1].args[1] if address.op is Op.ADD and address.args[1].op is Op.MUL else None
+            )
+            for line in range(0, place.lanes * place.step, LINE):
+                if E("PN", 0):
+                    prefetch(place.start + (line + place.lanes * place.step), E("PN", 0))
+                if E("PS", 0) and stride:
+                    prefetch(
+                        place.start + self._code.word(self._read(stride, block)) * E("PS", 0) + line,
+                        E("PL", 1),
+                    )
 
     def _sweep(self, node: Node, block: Block, mask: IRValue) -> None:
         sweep, result = node.value
@@ -194,7 +225,10 @@ class _AcrossSweeper(Sweeper):
         if isinstance(place, Spaced) and isinstance(place.step, int):
             # A fold leaps over 32 items at a time, and the next of its lanes reads the neighbours of these.
             for line in range(0, place.lanes * place.step, LINE):
-                prefetch(place.start + self.code.word(stream[1]) + line, 2)
+                if E("FN", 0):
+                    prefetch(place.start + (line + place.lanes * place.step), E("FN", 0))
+                if E("FS", 1):
+                    prefetch(place.start + self.code.word(stream[1]) * E("FS", 1) + line, E("FL", 2))
         part, count = parts_of(dtype)
         return [place.moved(k * part.itemsize).load(part, self.mask(at)) for k in range(count)]
 

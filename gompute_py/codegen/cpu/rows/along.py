@@ -1,4 +1,4 @@
-"""One row at a time. The kernel's own code is scalar, and each sweep takes a vector of the row's items at a step."""
+"""One row at a time. The kernel's own code is scalar, and each sweep takes a vector of items at a step."""
 
 from collections.abc import Sequence
 from functools import cache

@@ -8,11 +8,11 @@ from llvmlite import ir
 
 from gompute_py.codegen.cpu.rows.across import across_body
 from gompute_py.codegen.cpu.rows.along import along_body
-from gompute_py.codegen.emit import INT64, PTR, VOID, Code, Word
+from gompute_py.codegen.emit import INT64, PTR, VOID, Code, Operand, Word
 from gompute_py.codegen.machine import GLUE
 from gompute_py.codegen.operations import block_type, call_body
 from gompute_py.core.rows import Way
-from gompute_py.ir.layout import LINE, NARROW_LANES, ROW_SHARES, axis_words, wide_lanes
+from gompute_py.ir.layout import LINE, ROW_SHARES, axis_words, row_lanes
 from gompute_py.ir.program import Entry, Interface, Program
 
 _LEAST_OVERLAP = 8  # A last vector goes over some rows again, if at least this fraction of its rows are new.
@@ -22,10 +22,10 @@ def add_cpu_rows(module: ir.Module, program: Program, entry: Entry, register_bit
     interface = entry.interface
     assert interface.rows
     count, scratch = len(interface.operands), len(interface.rows.scratch)
-    along = _run(module, interface, 1, along_body(module, program, register_bits))
-    narrow = _run(
-        module, interface, NARROW_LANES, across_body(module, program, NARROW_LANES, register_bits, False)
-    )
+    lanes = row_lanes(interface)
+    bodies: dict[Way, Code] = {way: across_body(module, program, way, register_bits) for way in lanes if way is not Way.ALONG}
+    bodies[Way.ALONG] = along_body(module, program, register_bits)
+    loops = {way: _loop(module, interface, lanes[way], body) for way, body in bodies.items()}
 
     code = Code(
         module, entry.symbol, VOID, [INT64, INT64, PTR, PTR, PTR, PTR, INT64, INT64], "noinline", GLUE
@@ -58,26 +58,26 @@ def add_cpu_rows(module: ir.Module, program: Program, entry: Entry, register_bit
             for k in range(count - scratch):
                 words.at(k).store(words.at(k).load() + steps * axis.at(1 + k).load())
 
-        def take(run: Code, first: Word, stop: Word) -> None:
-            code.call(run, words, first, stop, params, error)
+        def take(chosen: Way, first: Operand, stop: Word) -> None:
+            code.call(loops[chosen], words, first, stop, params, error)
 
         done = code.variable(0)
-        if lanes := wide_lanes(interface):
-            wide = _run(module, interface, lanes, across_body(module, program, lanes, register_bits, True))
-            with code.when(way.equals(Way.DENSE.value) & (rows >= lanes)):
-                done.set(rows // lanes * lanes)
-                take(wide, code.word(0), done.get())
-                with code.when((rows - done.get()) * _LEAST_OVERLAP >= lanes):
-                    take(wide, rows - lanes, rows)
+        for each in (each for each in (Way.ALONG, Way.APART) if each in loops):
+            with code.when(way.equals(each.value)):
+                take(each, 0, rows)
+                done.set(rows)
+        if wide := lanes.get(Way.DENSE):
+            with code.when(way.equals(Way.DENSE.value) & (rows >= wide)):
+                done.set(rows // wide * wide)
+                take(Way.DENSE, 0, done.get())
+                with code.when((rows - done.get()) * _LEAST_OVERLAP >= wide):
+                    take(Way.DENSE, rows - wide, rows)
                     done.set(rows)
-        with code.when(way.equals(Way.ALONG.value)):
-            take(along, done.get(), rows)
-            done.set(rows)
-        take(narrow, done.get(), rows)
+        take(Way.ACROSS, done.get(), rows)
     code.give()
 
 
-def _run(module: ir.Module, interface: Interface, lanes: int, body: Code) -> Code:
+def _loop(module: ir.Module, interface: Interface, lanes: int, body: Code) -> Code:
     """Build `(words, first, stop, params, error)`, the loop over some rows of one run of the fastest axis."""
     assert interface.rows
     code = Code(module, "rows.loop", VOID, [PTR, INT64, INT64, PTR, PTR], "internal", "noinline")
