@@ -21,7 +21,7 @@ _SERVICES = {
     "adapt": "gompute_py.interop.request:adapt",
     "pickle": "gompute_py.interop.pickling:reduce_spec",
     "tokenize": "gompute_py.interop.tokens:token_of",
-    "inspect": "gompute_py.debug.inspection:report",
+    "inspect": "gompute_py.debug.inspection:describe",
 }
 
 

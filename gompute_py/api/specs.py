@@ -113,7 +113,7 @@ class KernelSpec(Spec):
 
     def inspect(self, *dtypes: Any) -> str:
         """Returns each variable's type, any f64 use among narrower floats, and the CPU loop's width."""
-        return str(service("inspect")(self._definition.program(self._definition.choose_signature(dtypes))))
+        return str(service("inspect")(self._definition, self._definition.choose_signature(dtypes)))
 
     def __repr__(self) -> str:
         return introspection.represent(self, self._definition)

@@ -18,7 +18,7 @@ from gompute_py.build.verify import verify_bundle
 from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, short_name
 from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import Backend, parse_target
-from gompute_py.debug.inspection import format_stage, report
+from gompute_py.debug.inspection import describe, format_stage
 
 
 def _enter_project() -> Project:
@@ -146,5 +146,5 @@ def inspect(arguments: Namespace) -> int:
         )
     for signature in signatures or [definition.choose_signature(dtypes)]:
         code = format_stage(definition.builds, signature, target, arguments.stage)
-        print(report(definition.program(signature)), code, sep="\n\n")
+        print(describe(definition, signature), code, sep="\n\n")
     return 0

@@ -47,9 +47,12 @@ class Sweeper:
         with self.code.counted_loop(0, self.length) as at:
             self.store_item(at)
 
+    def tree_lanes(self) -> Word:
+        """With one item in each of the tree's lanes, those are folded just as the items of one lane are."""
+        return (self.length <= tree.LANES).pick(1, self.code.word(self.operands.lanes))
+
     def fold(self, combine: Code) -> Parts:
-        # With one item in each lane, the lanes are folded just as the items of one lane are.
-        lanes = (self.length <= tree.LANES).pick(1, self.code.word(self.operands.lanes))
+        lanes = self.tree_lanes()
         items, totals = self.folder(combine, self.length), self.folder(combine, self.length.min(lanes))
         return totals.fold(self.code.word(0), 1, 2, lambda lane: items.fold_all(lane, lanes, self.item))
 

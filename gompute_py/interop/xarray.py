@@ -60,6 +60,8 @@ def _along_dims(
         raise ValueError(f"{request.name} runs along one dimension, and its input has several. Pass dim=")
     names = _name_axes(request, axes, layout.dims)
     joint = _joint([value for key, value in given.items() if key != "where"], given.get("where"), keep_attrs)
+    if isinstance(joint, xr.Variable) and request.operation.split is Split.COMBINE:
+        joint = xr.DataArray(joint)  # Released programs count on a DataArray from a reduction.
 
     def labelled(k: int, values: Any) -> Any:
         own = axes.of_result(k)

@@ -26,7 +26,8 @@ ASSUMED_TRIPS = 16  # of each loop and each sweep, in an interface's estimate of
 ROW_SHARES = 32  # The CPU's pool counts a row as this many elements, so that a few long rows can wake it.
 SHARING_THREADS = 256  # the most that share a row on a GPU
 
-_STRIP_BYTES, _CHEAP_STRIP_BYTES, _CHEAP_OPERATIONS = 256, 1024, 16 * ASSUMED_TRIPS
+_STRIP_BYTES = 256
+_WIDER_STRIPS = {16 * ASSUMED_TRIPS: 1024, 32 * ASSUMED_TRIPS: 512}  # by the most operations of a loop
 _STREAMING_OPERATIONS = 40 * ASSUMED_TRIPS * ASSUMED_TRIPS
 _STREAMS = 4  # With more rows, each read and written, the ways of a cache set run out.
 
@@ -51,10 +52,9 @@ def row_lanes(interface: Interface) -> dict[Way, int]:
     lanes = {Way.ALONG: 1, Way.ACROSS: LINE // size}
     is_edge = interface.rows.reach and any(slot.form is Form.WORD for slot in interface.slots)
     if not (is_edge or any(dtype.kind == "c" for dtype in interface.operands)):
-        is_cheap = (
-            interface.has_loops and interface.operations <= _CHEAP_OPERATIONS and not interface.rows.scratch
-        )
-        lanes[Way.DENSE] = (_CHEAP_STRIP_BYTES if is_cheap else _STRIP_BYTES) // size
+        wider = _WIDER_STRIPS if interface.has_loops and not interface.rows.scratch else {}
+        fitting = (strip for most, strip in wider.items() if interface.operations <= most)
+        lanes[Way.DENSE] = max(fitting, default=_STRIP_BYTES) // size
     if interface.has_loops and not interface.rows.can_share and interface.operations <= _STREAMING_OPERATIONS:
         lanes[Way.APART] = _STREAMS
     return lanes

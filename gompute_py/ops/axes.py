@@ -92,7 +92,8 @@ def given_results(
     """Return the arrays of a call's `out`, if it has one. They must have exactly these shapes."""
     if out is None:
         if not call.waits:
-            raise TypeError(f"{name}: launch needs out=, a device array of shape {shapes[0]}")
+            wanted = f"a device array of shape {shapes[0]}" if shapes[0] else "a 0-d device array"
+            raise TypeError(f"{name}: launch needs out=, {wanted}")
         return []
     outputs = call.outputs(out, dtypes, name)
     for output, shape in zip(outputs, shapes, strict=True):

@@ -6,7 +6,6 @@ from typing import Any, overload
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
 from gompute_py.core.dtypes import short_name
-from gompute_py.ops.rows.signatures import parse_signature, unwrap_gufunc
 from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.call import Call
@@ -14,6 +13,7 @@ from gompute_py.dispatch.operation import IN_REFERENCE, Operation, Split
 from gompute_py.ir.program import Interface
 from gompute_py.ops.reference import Reference, deliver
 from gompute_py.ops.rows.kernel import row_spec
+from gompute_py.ops.rows.signatures import parse_signature, unwrap_gufunc
 from gompute_py.plan.values import pin
 
 

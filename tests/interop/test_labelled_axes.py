@@ -52,12 +52,12 @@ def test_reductions_and_scans_are_labelled_as_xarrays_own(array):
     ):
         with never_computing():
             result = specs.total(array, **options)
-        assert_same(result, array.sum(**options))
+        assert_same(result, xr.DataArray(array.sum(**options)))
     with never_computing():
         results = specs.running(array, dim="y"), specs.peak(array, dim="t"), specs.step(array, dim="t")
     assert all(isinstance(result.data, da.Array) == bool(array.chunks) for result in results)
     assert_same(results[0], array.cumsum("y"))
-    assert_same(results[1], array.argmax("t"))
+    assert_same(results[1], xr.DataArray(array.argmax("t")))
     assert_same(results[2], array.copy(data=np.diff(CUBE.values, axis=0, append=CUBE.values[-1:])))
 
 

@@ -88,7 +88,9 @@ class _Programs:
     def reduction(self, recipe: Accumulation) -> Program:
         inputs = self._start(recipe)
         is_axial = AXIS in self._form
-        program = self._program(partial(self._reduce_row, inputs), inputs) if is_axial else self._whole(inputs)
+        program = (
+            self._program(partial(self._reduce_row, inputs), inputs) if is_axial else self._whole(inputs)
+        )
         return replace(program, interface=replace(program.interface, returns_tuple=is_tuple(self._element)))
 
     def _whole(self, inputs: Sequence[DType]) -> Program:

@@ -1,6 +1,5 @@
 """Several rows at a time, one in each lane. The lanes go through their rows in step wherever they can."""
 
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -21,11 +20,12 @@ from gompute_py.codegen.operations import Callee, call_body, from_memory, to_mem
 from gompute_py.codegen.row_body import Compile, Stream, Sweeper, stop
 from gompute_py.core.dtypes import I64, DType, parts_of
 from gompute_py.core.rows import Way
+from gompute_py.core.tree import LANES
 from gompute_py.ir.layout import LINE, row_lanes
 from gompute_py.ir.program import Block, Branch, Node, Op, Program, Sweep
 
-E = lambda k, d: int(os.environ.get(k, d))
 Place: TypeAlias = Repeated | Spaced | Scattered
+_ITEMS_AHEAD = 4
 _TOUCH_MEMORY = (Op.LOAD, Op.STORE, Op.SWEEP, Op.FOLD, Op.TRAP)
 
 
@@ -109,8 +109,8 @@ class _Across(Masked):
 
     def _node(self, node: Node, block: Block, mask: IRValue) -> None:
         b, args = self._b, node.args
-        if node.op in (Op.LOAD, Op.STORE) and self._analysis.loop_of[block]:
-            self._fetch_ahead(args[0], block)
+        if node.op in (Op.LOAD, Op.STORE) and self._body.way is Way.APART and self._analysis.loop_of[block]:
+            self._fetch_next_rows(args[0], block)
         if node.op is Op.LOAD and node in self._analysis.varying:
             self._define(
                 node, from_memory(b, self._place(args[0], block).load(node.dtype, mask), node.dtype), mask
@@ -129,27 +129,13 @@ class _Across(Masked):
         else:
             super()._node(node, block, mask)
 
-    def _fetch_ahead(self, address: Node, block: Block) -> None:
-        if (place := self._spaced(address, block)) is None:
-            return
-        origin = address
-        while origin.op is Op.ADD:
-            origin = origin.args[0]
-        if self._body.way is Way.APART and E("PA", 1):
-            first = self._body.rows[origin.value[0]].start
-            prefetch(first + (place.start - first + place.step) * place.lanes, E("PA", 1))
-        if self._body.way is Way.DENSE:
-            stride = (
-                address.args[1].args[1] if address.op is Op.ADD and address.args[1].op is Op.MUL else None
-            )
-            for line in range(0, place.lanes * place.step, LINE):
-                if E("PN", 0):
-                    prefetch(place.start + (line + place.lanes * place.step), E("PN", 0))
-                if E("PS", 0) and stride:
-                    prefetch(
-                        place.start + self._code.word(self._read(stride, block)) * E("PS", 0) + line,
-                        E("PL", 1),
-                    )
+    def _fetch_next_rows(self, address: Node, block: Block) -> None:
+        """Fetch the rows that come after these, from first to last, in the time that these take."""
+        if (place := self._spaced(address, block)) is not None:
+            while address.op is Op.ADD:
+                address = address.args[0]
+            first = self._body.rows[address.value[0]].start
+            prefetch(first + (place.start - first + place.step) * place.lanes, 2)
 
     def _sweep(self, node: Node, block: Block, mask: IRValue) -> None:
         sweep, result = node.value
@@ -218,17 +204,24 @@ class _AcrossSweeper(Sweeper):
         positions = b.select(self.mask(at), positions, ir.Constant(positions.type, None))
         return Scattered(self.code, b.add(start.addresses, b.mul(positions, self.spread(stride))))
 
+    def _ahead(self, at: Word) -> Word:
+        """Return how far it is to an item that the sweep will soon reach."""
+        if not self.sweep.combine:
+            return self.code.word(_ITEMS_AHEAD)
+        # A fold takes the items of one of the tree's lanes, and then starts again with the next lane.
+        lanes = self.tree_lanes()
+        whole = (self.length + (LANES - 1)) // LANES * LANES
+        leap = whole.min(lanes * _ITEMS_AHEAD)
+        return (at + leap < whole).pick(leap, leap - whole + 1)
+
     def load(self, stream: Stream, at: Word, dtype: DType | None) -> Parts:
         place = self._place(stream, at)
         if dtype is None:
             return [place.addresses]
         if isinstance(place, Spaced) and isinstance(place.step, int):
-            # A fold leaps over 32 items at a time, and the next of its lanes reads the neighbours of these.
+            ahead = self._ahead(at) * self.code.word(stream[1])
             for line in range(0, place.lanes * place.step, LINE):
-                if E("FN", 0):
-                    prefetch(place.start + (line + place.lanes * place.step), E("FN", 0))
-                if E("FS", 1):
-                    prefetch(place.start + self.code.word(stream[1]) * E("FS", 1) + line, E("FL", 2))
+                prefetch(place.start + ahead + line, 2)
         part, count = parts_of(dtype)
         return [place.moved(k * part.itemsize).load(part, self.mask(at)) for k in range(count)]
 
