@@ -93,13 +93,17 @@ def scan_rows(
     (*outer, length), size = outputs[0].shape, tree.SCAN_BLOCK
 
     def launch(
-        kernel: LoadedKernel, rows: Sequence[View], start: ScanStart | Sequence[View], outputs: Sequence[View]
+        kernel: LoadedKernel,
+        rows: Sequence[View],
+        start: ScanStart | Sequence[View],
+        outputs: Sequence[View],
+        runs: bool = True,
     ) -> None:
         *shape, count = outputs[0].shape
         how, seeds = (
             (start, [None] * len(outputs)) if isinstance(start, ScanStart) else (ScanStart.SEED, start)
         )
-        launch_rows(work, kernel, job, shape, [*rows, *seeds, *outputs], [count, how.value])
+        launch_rows(work, kernel, job, shape, [*rows, *seeds, *outputs], [count, how.value, runs])
 
     if not load_again or (length < _MIN_BLOCKS * size) | (math.prod(outer) >= kernel.rows_to_fill(Way.APART)):
         return launch(kernel, rows, start, outputs)
@@ -107,8 +111,7 @@ def scan_rows(
     def blocks(views: Sequence[View], first: Int, count: Int, items: Int = size) -> list[View]:
         return [_cut(view, first * size, (count, items), (size, 1)) for view in views]
 
-    # A block's running totals all go to one place, which leaves the last. Those totals are then scanned, and
-    # each gives the next block its seed.
+    # The first launch stores only each block's total. Those are scanned, and each seeds the next block.
     last, dtypes = (length - 1) // size, [view.dtype for view in outputs]
     totals, seeds = (_rows_like(work, outputs[0], last, dtypes) for _ in range(2))
     launch(
@@ -116,6 +119,7 @@ def scan_rows(
         blocks(rows, 0, last),
         ScanStart.NOTHING,
         [_cut(view, 0, (last, size), (1, 0)) for view in totals],
+        runs=False,
     )
     launch(load_again(), totals, start, seeds)
     head = partial(_cut, first=0, extents=[size], steps=[1])

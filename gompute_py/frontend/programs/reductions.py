@@ -147,7 +147,8 @@ class _Programs:
     def _scan_row(self, b: Interpreter, inputs: Sequence[DType], has_identity: bool) -> Value:
         """Scan rows in the order of `tree.scan`. After the rows, the inputs hold the total to start from.
 
-        The launch's words are the length and a `ScanStart`. Totals of blocks are scanned one at a time.
+        The launch's words are the length, a `ScanStart`, and whether to store every total or only the last.
+        Totals of blocks are scanned one at a time.
         """
         accumulator, dtypes = self._accumulator, self._accumulator.dtypes
         b.rows = RowFacts(len(inputs) + 2 * len(dtypes), Sweeps(b))
@@ -160,9 +161,16 @@ class _Programs:
         seeds = [model.operand(b, k, dtype, []) for k, dtype in enumerate(dtypes, len(inputs))]
         outputs = [model.operand(b, k, d, [length]) for k, d in enumerate(dtypes, len(inputs) + len(dtypes))]
 
+        runs = b.op(Op.NE, model.word(b, 2), 0)
+
         def combined(condition: Node, left: list[Node], right: list[Node]) -> list[Node]:
             totals = numbers_of(left, dtypes), numbers_of(right, dtypes)
             return b.either(condition, lambda: nodes_of(accumulator.combine(b, *totals)), lambda: right)
+
+        def store(at: Node, total: list[Node]) -> list[Node]:
+            for row, number in zip(outputs, numbers_of(total, dtypes), strict=True):
+                tables.store(b, tables.addresses(b, row, [at]), number)
+            return []
 
         def scan_block(block: Node, before: list[Node]) -> list[Node]:
             first = b.op(Op.MUL, block, size)
@@ -173,10 +181,7 @@ class _Programs:
                 at = b.op(Op.ADD, first, index)
                 item = nodes_of(self._enter(b, [tables.element_at(b, row, at) for row in rows]))
                 own = combined(b.op(Op.LT, 0, index), own, item)
-                for row, number in zip(
-                    outputs, numbers_of(combined(follows, before, own), dtypes), strict=True
-                ):
-                    tables.store(b, tables.addresses(b, row, [at]), number)
+                b.either(runs, lambda: store(at, combined(follows, before, own)), list)
                 return own
 
             own = b.repeat(b.select(b.op(Op.LT, left, size), left, size), add, before)
@@ -188,7 +193,8 @@ class _Programs:
             lambda: nodes_of([tables.element_at(b, seed) for seed in seeds]),
             lambda: nodes_of(identity),
         )
-        b.repeat(b.op(Op.DIV, b.op(Op.ADD, length, size - 1), size), scan_block, before)
+        total = b.repeat(b.op(Op.DIV, b.op(Op.ADD, length, size - 1), size), scan_block, before)
+        b.either(runs, list, lambda: store(b.op(Op.SUB, length, 1), total))
         return accumulator.shaped(input_leaves(b, dtypes))
 
 

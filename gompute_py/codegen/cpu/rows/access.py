@@ -1,6 +1,8 @@
 """Loads and stores of vectors whose lanes are evenly spaced in memory, or are anywhere."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -22,6 +24,7 @@ from gompute_py.codegen.emit import (
 from gompute_py.core.dtypes import DType
 
 _MAX_SEPARATE = 16
+_Access: TypeAlias = Callable[[], list[IRValue]]
 
 
 def every_lane(lanes: int) -> IRValue:
@@ -81,12 +84,13 @@ class Repeated:
 class Spaced:
     """Lanes that lie `step` bytes apart. Those from `count` on repeat the first, so every address is valid.
 
-    If the `step` is an int, the lanes are contiguous and all of them count.
+    If the `step` is an int, the lanes are contiguous and all of them count. If the `count` is None, all of
+    them count and each is reached by itself, with no test of whether they are contiguous.
     """
 
     start: Word
     step: Word | int
-    count: Word
+    count: Word | None
     lanes: int
 
     def moved(self, offset: Operand) -> "Spaced":
@@ -98,7 +102,7 @@ class Spaced:
             self.start.code,
             ir.Constant(ir.VectorType(INT64, self.lanes), list(range(self.lanes))),
         )
-        if not isinstance(self.step, int):
+        if self.count is not None and not isinstance(self.step, int):
             numbers = code.b.select(
                 first_lanes(self.count, self.lanes), numbers, ir.Constant(numbers.type, None)
             )
@@ -108,17 +112,35 @@ class Spaced:
     def _each(self) -> list[Word]:
         """Return each lane's address. One load for each is faster than a gather, for a few lanes."""
         step = self.start.code.word(self.step)
+        if self.count is None:
+            return [self.start + step * lane for lane in range(self.lanes)]
         return [self.start + (self.count > lane).pick(step * lane, 0) for lane in range(self.lanes)]
+
+    def _access(
+        self, part: DType, whole: _Access, shortened: Callable[[IRValue], list[IRValue]], apart: _Access
+    ) -> list[IRValue]:
+        """Emit the quickest access that the spacing allows. `shortened` takes the lanes that count."""
+        code, count = self.start.code, self.count
+        if isinstance(self.step, int):
+            return whole()
+        if count is None:
+            return apart()
+        is_dense = self.step.equals(part.itemsize)
+
+        def wide() -> list[IRValue]:
+            return code.choose(is_dense, lambda: shortened(first_lanes(count, self.lanes)), apart)
+
+        return code.choose(
+            is_dense & (count >= self.lanes), whole, wide if self.lanes > _MAX_SEPARATE else apart
+        )
 
     def load(self, part: DType, mask: IRValue = None) -> IRValue:
         code, element = self.start.code, memory_type(part)
         kind = ir.VectorType(element, self.lanes)
-        if isinstance(self.step, int):
-            return self.start.load(kind, 1).value
 
-        def shortened() -> list[IRValue]:
+        def shortened(real: IRValue) -> list[IRValue]:
             first, name = self.start.load(element, 1).value, f"llvm.masked.load.{type_suffix(kind)}.p0"
-            arguments = INT32(1), first_lanes(self.count, self.lanes), splat(code.b, first, self.lanes)
+            arguments = INT32(1), real, splat(code.b, first, self.lanes)
             return [code.call(name, self.start.pointer(), *arguments, result=kind).value]
 
         def apart() -> list[IRValue]:
@@ -129,41 +151,30 @@ class Spaced:
                 vector = code.b.insert_element(vector, address.load(element, 1).value, INT32(lane))
             return [vector]
 
-        is_dense = self.step.equals(part.itemsize)
-        slow = apart if self.lanes <= _MAX_SEPARATE else lambda: code.choose(is_dense, shortened, apart)
-        return code.choose(
-            is_dense & (self.count >= self.lanes), lambda: [self.start.load(kind, 1).value], slow
-        )[0]
+        return self._access(part, lambda: [self.start.load(kind, 1).value], shortened, apart)[0]
 
     def store(self, value: IRValue, part: DType, mask: IRValue = None) -> None:
         """Store the lanes in a mask. The others' memory may be written too, with what it already holds."""
         code, b = self.start.code, self.start.code.b
         if mask is not None:
             value = b.select(mask, value, self.load(part))
-        if isinstance(self.step, int):
-            self.start.store(code.word(value), 1)
-            return
 
         def whole() -> list[IRValue]:
             self.start.store(code.word(value), 1)
             return []
 
-        def shortened() -> list[IRValue]:
-            name, real = (
-                f"llvm.masked.store.{type_suffix(value.type)}.p0",
-                first_lanes(self.count, self.lanes),
-            )
+        def shortened(real: IRValue) -> list[IRValue]:
+            name = f"llvm.masked.store.{type_suffix(value.type)}.p0"
             code.call(name, value, self.start.pointer(), INT32(1), real, result=VOID)
             return []
 
         def apart() -> list[IRValue]:
             if self.lanes > _MAX_SEPARATE:
+                assert self.count is not None
                 Scattered(code, self.addresses).store(value, part, first_lanes(self.count, self.lanes))
                 return []
             for lane, address in enumerate(self._each()):
                 address.store(code.word(b.extract_element(value, INT32(lane))), 1)
             return []
 
-        is_dense = self.step.equals(part.itemsize)
-        slow = apart if self.lanes <= _MAX_SEPARATE else lambda: code.choose(is_dense, shortened, apart)
-        code.choose(is_dense & (self.count >= self.lanes), whole, slow)
+        self._access(part, whole, shortened, apart)

@@ -32,14 +32,15 @@ _TOUCH_MEMORY = (Op.LOAD, Op.STORE, Op.SWEEP, Op.FOLD, Op.TRAP)
 def across_body(module: ir.Module, program: Program, way: Way, register_bits: int) -> Code:
     """Return a body that takes each operand's first address, each one's pitch, and the number of rows.
 
-    In `Way.DENSE` it takes a row for every lane, and each operand's pitch is the size of its elements.
+    Only `Way.ACROSS` takes fewer rows than it has lanes. In `Way.DENSE`, each pitch is an element's size.
     """
     operands, lanes = program.interface.operands, row_lanes(program.interface)[way]
     interface = replace(program.interface.of_program, inputs=(I64,) * (2 * len(operands) + 1))
     form = Callee("rows.body", True, {}, [False] * len(interface.inputs), [])
     body = _AcrossBody(module, replace(interface, has_loops=False), lanes, register_bits, form)
     *words, count = body.code.args[2:-1]
-    body.given = [Spaced(*pair, count, lanes) for pair in zip(words, words[len(operands) :], strict=False)]
+    real = None if way is Way.APART else count
+    body.given = [Spaced(*pair, real, lanes) for pair in zip(words, words[len(operands) :], strict=False)]
     pairs = zip(body.given, operands, strict=True)
     body.rows = (
         [replace(row, step=dtype.itemsize) for row, dtype in pairs] if way is Way.DENSE else body.given

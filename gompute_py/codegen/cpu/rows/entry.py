@@ -68,17 +68,14 @@ def add_cpu_rows(module: ir.Module, program: Program, entry: Entry, register_bit
             code.call(loops[chosen], words, first, stop, params, error)
 
         done = code.variable(0)
-        for each in (each for each in (Way.ALONG, Way.APART) if each in loops):
-            with code.when(way.equals(each.value)):
-                take(each, 0, rows)
-                done.set(rows)
-        if wide := lanes.get(Way.DENSE):
-            with code.when(way.equals(Way.DENSE.value) & (rows >= wide)):
-                done.set(rows // wide * wide)
-                take(Way.DENSE, 0, done.get())
-                with code.when((rows - done.get()) * _LEAST_OVERLAP >= wide):
-                    take(Way.DENSE, rows - wide, rows)
-                    done.set(rows)
+        for each, wide in lanes.items():
+            if each is not Way.ACROSS:
+                with code.when(way.equals(each.value) & (rows >= wide)):
+                    done.set(rows // wide * wide)
+                    take(each, 0, done.get())
+                    with code.when((rows - done.get()) * _LEAST_OVERLAP >= wide):
+                        take(each, rows - wide, rows)
+                        done.set(rows)
         take(Way.ACROSS, done.get(), rows)
     code.give()
 
