@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from gompute_py.artifacts.artifact import Artifact
@@ -14,6 +15,7 @@ from gompute_py.artifacts.bundle import Bundle, Variant, bundle_path, label_of, 
 from gompute_py.artifacts.container import Unreadable
 from gompute_py.core.declaration import Signature
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError
+from gompute_py.core.recipes import AXIS, WHERE
 from gompute_py.core.targets import Backend, backend_info, gpu_backends
 from gompute_py.fingerprint.origins import is_our_scope
 
@@ -190,6 +192,12 @@ class BundleLookup:
         return self._describe_missing(signature) if is_limited and not self.variant(signature) else None
 
     def _describe_missing(self, signature: Signature) -> str:
+        plain = label_of(replace(signature, form=""))
+        if {AXIS, WHERE} & set(signature.form.split()) and plain in self._variants:
+            return (
+                f"the bundle {self._path} is from a release that had no axis= or where=, so it lacks the "
+                "code for them. Build it again"
+            )
         return (
             f"the bundle {self._path} has the kernel for ({') and ('.join(self._variants)}), and not for "
             f"({label_of(signature)}). Cast the arguments, or declare these types and build again, "

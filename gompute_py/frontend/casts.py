@@ -93,6 +93,15 @@ def exact(b: Builder, value: Value, use: Mark = Mark.EXACT) -> Value:
     return Scalar(WEAK_INT, (b.mark(use, value.node),)) if may_overflow else value
 
 
+def fitting(b: Builder, value: Value, dtype: DType) -> Value:
+    """Return a value for a use that is a fault if the value is a Python integer which `dtype` cannot hold."""
+    if not (is_computed_int(value) and dtype.kind in "iu" and dtype != I64):
+        return value
+    (low, high), (least, most) = int_range(dtype), int_range(own := value.node.dtype)
+    limits = b.constant(max(low, least), own), b.constant(min(high, most), own)
+    return Scalar(WEAK_INT, (b.mark(Mark.FITS, value.node, *limits),))
+
+
 def parts_as(b: Builder, value: Value, kind: ScalarType) -> tuple[Node, ...]:
     """Return the registers of a number promoted to `kind`, with no cast if it stays a Python integer."""
     if not (kind == WEAK_INT and is_computed_int(value)):

@@ -11,7 +11,7 @@ from gompute_py.core.spec import Spec, definition_of
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.objects import lift
 from gompute_py.frontend.results import as_declared, as_input
-from gompute_py.frontend.rows.kernels import call_kernel, can_call
+from gompute_py.frontend.rows.kernels import call_kernel, can_call, require_cores
 from gompute_py.frontend.values import Refusal, Value, kind_of, kinds_among
 
 
@@ -50,6 +50,7 @@ def call_spec(b: Builder, spec: Spec, args: tuple[Value, ...], keywords: dict[st
     if definition.inlines and (kinds := kinds_among(values)):
         return kinds[0].mapped(b, partial(_call_on_items, spec, list(params)), values, list(params.values()))
     inputs = [_input(b, f"'{name}' of {spec.__name__}", value, dtype) for name, value, dtype in given]
+    require_cores(b, definition, inputs)
     with b.inside(spec):
         return call_kernel(b, definition, inputs, params)
 

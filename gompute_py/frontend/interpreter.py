@@ -45,6 +45,7 @@ from gompute_py.frontend.values import (
 from gompute_py.ir.builder import ProgramTooLarge
 from gompute_py.ir.expansion import Library
 from gompute_py.ir.program import MAX_RECURSION, Fault, Node
+from gompute_py.mathlib.small_arrays import FORMULAS
 
 MAX_DEPTH = 100
 _STEPS_PER_CALL = 4
@@ -116,6 +117,9 @@ class Interpreter(Expressions):
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
         if (result := call_on_rows(self, function, args, keywords)) is not NotImplemented:
             return result
+        if args and arrays.is_sequence(args[0]) and (formula := FORMULAS.get(id(function))):
+            bind_call(name_of(function), inspect.signature(formula), args, keywords)
+            return self.call(formula, arrays.as_array(self, args[0]), *args[1:], **keywords)
         if builtin := find_builtin(function):
             return self._call_builtin(function, builtin, args, keywords)
         if isinstance(function, Method):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import BOOL, F16, F32, DType, ScalarType, element_type
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import convert, exact, join_complex, split_complex, truth
+from gompute_py.frontend.casts import convert, exact, fitting, join_complex, split_complex, truth
 from gompute_py.frontend.comparisons import COMPARISONS, compare
 from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, constant_of, strong
 from gompute_py.ir import integers
@@ -170,7 +170,7 @@ def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Valu
         )
         raise Refusal(f"{name} is not defined for {' and '.join(map(str, types))}. {fix}.")
     if ufunc not in _WRAPPING or all(kind.weak for kind in types):
-        values = tuple(exact(b, x) for x in values)
+        values = tuple(fitting(b, exact(b, x), dtype) for x, dtype in zip(values, dtypes, strict=False))
     return run_loop(b, loop, values, dtypes)
 
 

@@ -203,6 +203,11 @@ class _Checker:
             base = b.op(Op.CONVERT, args[1], to=I64)
             fraction = b.op(Op.AND, b.op(Op.NE, base, 1), b.op(Op.NE, base, -1))
             self._fail_if(b.op(Op.AND, fraction, b.op(Op.LT, value, 0)), Fault.NEGATIVE_POWER, self._may_hang)
+        elif mark is Mark.FITS:
+            low, high = self._ranges.of(node.args[0], block)
+            if low < int(args[1].value) or high > int(args[2].value):
+                outside = b.op(Op.OR, b.op(Op.LT, value, args[1]), b.op(Op.LT, args[2], value))
+                self._fail_if(outside, Fault.NARROWED, self._may_hang)
         elif mark is Mark.INDEX:
             wrong = self._any(self._flag(flaw, node.args[0]) for flaw in (_Flaw.NAN, _Flaw.SATURATED))
             return b.select(wrong, int_range(I64)[1], value)

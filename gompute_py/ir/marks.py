@@ -26,6 +26,7 @@ class Mark(Enum):
     # The uses of an integer.
     WRAPPED = auto()  # a constant: how many of its low bits a cast keeps
     EXACT = auto()
+    FITS = auto()  # constants: the least and the greatest value that it may have
     NONZERO = auto()  # It is only tested against zero.
     BOUND = auto()  # It is a bound of a range.
     DIVIDEND = auto()  # the divisor of `%`

@@ -134,6 +134,7 @@ class Fault(IntEnum):
     ROW_SHAPES = 22
     RESULT_SHAPE = 23
     EXTENT = 24
+    NARROWED = 25
 
     def exception(self, kernel: str) -> Exception:
         if self in _VALUE_ERRORS:
@@ -147,6 +148,11 @@ class Fault(IntEnum):
             return OverflowError(
                 f"{kernel}: a Python integer outgrew 64 bits. Compute it as a float, as in 'f = 1.0', "
                 "or make it wrap with a mask or a cast such as g.i64(n)"
+            )
+        if self is Fault.NARROWED:
+            return OverflowError(
+                f"{kernel}: a Python integer does not fit the type of the integer that it meets. "
+                "Widen the other side, as in g.i64(x) // n"
             )
         if self is Fault.PARTED:
             return RuntimeError(

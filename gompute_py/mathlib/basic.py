@@ -1,4 +1,4 @@
-"""Signs, extremes, classification and integer powers."""
+"""Signs, extremes, classification, integer powers and the rounding to f16."""
 
 import math
 from typing import Any
@@ -63,3 +63,14 @@ def integer_power(base: Integer, exponent: Integer) -> Integer:
         base *= base
         remaining >>= 1
     return result
+
+
+def to_half(x: Real) -> Integer:
+    """Return the bits of the f16 that is nearest to an f64. It goes through f32, and yet rounds only once.
+
+    The f32 is cut toward zero, and its last bit records whether that lost anything. So it lies on a tie
+    between two f16 only if `x` does.
+    """
+    near = np.float32(x)
+    bits = (to_bits(near) - np.int32(abs(near) > abs(x))) | np.int32(near != x)
+    return np.float16(from_bits(bits)).view(np.uint16)

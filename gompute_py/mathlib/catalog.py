@@ -14,7 +14,6 @@ from gompute_py.mathlib import (
     division,
     error_function,
     exponential,
-    half,
     hyperbolic,
     log_sums,
     logarithm,
@@ -71,7 +70,7 @@ DEFINITIONS: dict[Math, Callable[..., Any]] = {
     Math.DIVMOD: division.floored_divmod,
     Math.FREXP: powers.frexp,
     Math.LDEXP: powers.ldexp,
-    Math.TO_HALF: half.narrow,
+    Math.TO_HALF: basic.to_half,
     Math.PHILOX: philox.philox,
     **special.DEFINITIONS,
 }

@@ -75,12 +75,15 @@ def rising_horner(coefficients: Any, x: Any, kind: type) -> Any:
     return total
 
 
-def bin_of(edge: Reader, bins: int, low: float, high: float, x: Real) -> Integer:
-    """Return the bin whose edges hold `x`, or -1. The last bin holds its upper edge too."""
-    if not low <= x <= high:
+def bin_of(edge: Reader, bins: int, low: float, high: float, scale: float, x: Real, inside: Any) -> Integer:
+    """Return the bin whose edges hold `x`, or -1 unless it is `inside`. The last holds its upper edge too.
+
+    `scale` keeps the width of the range finite.
+    """
+    if not inside:
         return np.int64(-1)
     # The edges are rounded, so an estimate may be one bin out.
-    estimate = np.int64((np.float64(x) / 2 - low / 2) / (high / 2 - low / 2) * bins)
+    estimate = np.int64((np.float64(x) * scale - low * scale) / (high * scale - low * scale) * bins)
     number = np.minimum(np.maximum(estimate, 0), bins - 1)
     is_above = (x >= edge(number + 1)) & (number < bins - 1)
     return np.int64(number + is_above - (x < edge(number)))

@@ -321,7 +321,7 @@ DAMAGE = {
     "is truncated": lambda data: data[:-1],
     "is truncated: it has only 0": lambda data: b"",
     "is oversized": lambda data: data + b"\0",
-    "has format 3.*Upgrade gompute-py": lambda data: resealed(data, version=3),
+    "has format 99.*Upgrade gompute-py": lambda data: resealed(data, version=99),
     "does not start as a bundle": lambda data: data.replace(b"\r\n", b"\n"),
     "not JSON": lambda data: resealed(data, b"[" * 100_000),
     "bad field": lambda data: resealed(data, b'{"jit":0,"kernels":{},"targets":[]}'),

@@ -1,6 +1,7 @@
 """A bundle of format 2 opens whole in this release, under this Python, and runs with no compiler."""
 
 import hashlib
+import shutil
 
 import numpy as np
 import pytest
@@ -46,3 +47,12 @@ def test_every_kernel_runs(kernels, drivers, backend):
     generators = [g.Random(7, stream) for stream in range(5)]
     for column, draw in zip(drawn, (g.Random.bits, g.Random.uniform, g.Random.normal), strict=True):
         assert column.tolist() == [draw(rng) for rng in generators]
+
+
+def test_a_gpu_is_told_to_build_it_again_for_an_axis(project, drivers):
+    shutil.copytree(FIXTURE, project.folder, dirs_exist_ok=True)
+    with (
+        g.Kernel(project.load().total, "cuda") as total,
+        pytest.raises(g.BrokenBuildError, match="Build it again"),
+    ):
+        total(np.ones((2, 3), g.f32), axis=0)

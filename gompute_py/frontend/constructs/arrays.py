@@ -41,7 +41,10 @@ from gompute_py.frontend.values import (
 from gompute_py.ir.program import Node, Op
 
 MAX_ITEMS = 1024  # of an array that a kernel makes. Each item is a variable.
-_AS_FUNCTIONS = ("any", "all", "copy", "dot", "max", "mean", "min", "prod", "sum", "round", "clip")
+_AS_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "clip", "copy", "cumprod", "cumsum", "dot", "max", "mean", "min"),
+    *("prod", "round", "std", "sum", "var"),
+)
 
 
 class Geometry(NamedTuple):
@@ -155,6 +158,11 @@ def as_array(b: Builder, value: Value) -> Value:
 
 def elementwise(b: Builder, function: Callable[..., Value], *operands: Value) -> Value:
     """Apply a function of numbers to each item of some operands, which broadcast as NumPy's arrays do."""
+    if any(map(tables.is_table, operands)):  # A table must have the shape of the array that it meets.
+        shape = next(to_numpy(b, operand).shape for operand in operands if is_sequence(operand))
+        operands = tuple(
+            of_items(b, tables.items_of(b, x, shape), shape) if tables.is_table(x) else x for x in operands
+        )
     arrays = [
         to_numpy(b, as_array(b, operand)) if is_sequence(operand) else _boxed([operand], ())
         for operand in operands

@@ -1,5 +1,6 @@
 """NumPy's functions that take a whole sequence of numbers, which may be a tuple or a `g.Array`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -159,7 +160,17 @@ def bin_number(b: Builder, x: Value, bins: int, limits: tuple[Any, Any]) -> Valu
         raise Refusal(f"{error} The values are {x.type}, so use fewer bins or a wider type.") from None
     edges = edges.astype(F32) if edges.dtype == F16 else edges
     edge = Builtin("an edge", lambda b, at: strong(b.lookup(edges, at.node)))
-    return b.call(sequences.bin_of, edge, bins, float(edges[0]), float(edges[-1]), convert(b, x, edges.dtype))
+    low, high, value = float(edges[0]), float(edges[-1]), convert(b, x, edges.dtype)
+    # NumPy compares an integer with an integer limit exactly, where both may be too large for a float.
+    is_exact = x.type.kind in "iu" and limits[0] != limits[1]
+    above, below = (
+        b.call(test, x, int(limit))
+        if is_exact and isinstance(limit, int | np.integer)
+        else b.call(test, value, end)
+        for test, limit, end in zip((np.greater_equal, np.less_equal), limits, (low, high), strict=True)
+    )
+    inside, scale = b.call(np.logical_and, above, below), 0.5 if math.isinf(high - low) else 1.0
+    return b.call(sequences.bin_of, edge, bins, low, high, scale, value, inside)
 
 
 def _polyval(b: Builder, p: Value, x: Value) -> Value:

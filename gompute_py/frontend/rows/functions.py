@@ -1,6 +1,7 @@
 """NumPy's functions on whole rows."""
 
 import inspect
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from gompute_py.frontend.objects import dtype_named, item_of
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.rows import model, shapes, sweeps
 from gompute_py.frontend.rows.model import Row
+from gompute_py.frontend.rows.sources import changes
 from gompute_py.frontend.slicing import Axis, Selection
 from gompute_py.frontend.values import (
     Refusal,
@@ -37,11 +39,10 @@ from gompute_py.ir.program import Fault, Node, Op
 from gompute_py.mathlib import sequences
 from gompute_py.mathlib.statistics import RULES
 
+_MAX_REGISTERS = 64  # A new array of a constant size with more items than this is a row.
 _FUNCTIONS = np.ufunc, type(np.sum), type(len), FunctionType, type
 # These take each item on its own, as a ufunc does.
 _ELEMENTWISE = (
-    np.real,
-    np.imag,
     np.around,
     np.nan_to_num,
     np.isclose,
@@ -172,6 +173,14 @@ def _dot(b: Builder, a: Value, c: Value, /) -> Value:
     return _product(b, a, c) if are_arrays else b.call(np.multiply, a, c)
 
 
+def _outer(b: Builder, x: Value, y: Value, /) -> Value:
+    if any(len(b.call(np.shape, side).items) != 1 for side in (x, y)):
+        raise Refusal(
+            "np.outer takes two 1-D rows in kernels. Index them, or use '*' with None for new axes."
+        )
+    return b.call(np.multiply, item_of(b, arrays.as_array(b, x), Struct(tuple, (slice(None), None))), y)
+
+
 def _norm(b: Builder, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
     order = None if ord is None else constant_of(ord)
     if ord is not None and (order not in (1, 2, np.inf) or len(_axes(x, axis, "np.linalg.norm")) != 1):
@@ -210,6 +219,10 @@ def _average(b: Builder, a: Value, axis: Value = None, weights: Value = None) ->
         return b.call(np.mean, a, axis)
     if len(tables.shape_of(a)) > 1:
         raise Refusal("np.average takes weights only for a 1-D row in kernels. Write out the formula.")
+    weights = weights if is_whole(weights) else _applied(b, np.positive, weights)
+    if len(tables.shape_of(weights)) > 1:
+        raise Refusal("np.average takes only 1-D weights in kernels. Write out the formula.")
+    shapes.require_same(b, a, weights, "the weights and their row")
     products = _applied(
         b, np.multiply, _converted(b, a, F64) if tables.dtype_of(a).kind in "biu" else a, weights
     )
@@ -223,6 +236,12 @@ def _array(b: Builder, object: Value, dtype: Value = None, *, copy: Value = True
     if tables.dtype_of(object).kind == "c" and wanted.kind not in "cb":
         raise Refusal(f"a complex row cannot become {short_name(wanted)}. Take .real, .imag or abs() of it.")
     return Row.mapped(b, lambda b, items, _: convert(b, items[0], wanted), [object])
+
+
+def _contiguous(b: Builder, a: Value, dtype: Value = None) -> Value:
+    if changes(a) and not any(a is row for row in model.facts_of(b).made.values()):
+        raise Refusal("np.ascontiguousarray of a row that changes may be a view or a copy. Use .copy().")
+    return _array(b, a, dtype, copy=None)
 
 
 def _is_length(node: Node) -> bool:
@@ -297,10 +316,10 @@ _ON_ROWS: dict[Any, Callable[..., Value]] = {
     np.transpose: lambda b, a: Row.attribute(b, a, "T"),
     np.array: _array,
     np.copy: lambda b, a: _array(b, a),
-    **dict.fromkeys(
-        (np.asarray, np.asanyarray, np.ascontiguousarray),
-        lambda b, a, dtype=None: _array(b, a, dtype, copy=None),
-    ),
+    **dict.fromkeys((np.asarray, np.asanyarray), lambda b, a, dtype=None: _array(b, a, dtype, copy=None)),
+    np.ascontiguousarray: _contiguous,
+    np.real: lambda b, val: Row.attribute(b, val, "real"),
+    np.imag: lambda b, val: Row.attribute(b, val, "imag"),
     np.atleast_1d: lambda b, a: a,
     np.full_like: _full_like,
     **{
@@ -314,9 +333,9 @@ _ON_ROWS: dict[Any, Callable[..., Value]] = {
 _ON_EITHER: dict[Any, Callable[..., Value]] = {
     np.matmul: _product,
     np.dot: _dot,
-    np.outer: lambda b, x, y, /: b.call(np.multiply, item_of(b, x, Struct(tuple, (slice(None), None))), y),
+    np.outer: _outer,
 }
-# These are for a call whose sizes vary.
+# These are for a call whose sizes vary, or are large.
 _OF_SIZES: dict[Any, Callable[..., Value]] = {
     np.full: _full,
     **{function: partial(_filled, x) for function, x in ((np.empty, None), (np.zeros, 0.0), (np.ones, 1.0))},
@@ -331,7 +350,9 @@ def _find_handler(b: Builder, function: Any, args: Sequence[Value]) -> Callable[
         return _ON_EITHER[function]
     if function in _OF_SIZES and b.rows and not b.rows.stencil:
         sizes = args if function is np.arange else arrays.to_numpy(b, args[0]).ravel()
-        return _OF_SIZES[function] if None in map(constant_of, sizes) else None
+        known = list(map(constant_of, sizes))
+        is_large = None in known or (function is not np.arange and math.prod(known) > _MAX_REGISTERS)
+        return _OF_SIZES[function] if is_large else None
     return None
 
 

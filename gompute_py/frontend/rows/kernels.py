@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gompute_py.core.dtypes import DType, ScalarType
+from gompute_py.core.dtypes import I64, DType, ScalarType
 from gompute_py.core.recipes import Cores, Stencil
 from gompute_py.core.spec import Definition
 from gompute_py.frontend import tables
@@ -14,7 +14,9 @@ from gompute_py.frontend.casts import convert
 from gompute_py.frontend.constructs import arrays
 from gompute_py.frontend.objects import item_of
 from gompute_py.frontend.results import cast_result, strengthened
+from gompute_py.frontend.rows import shapes
 from gompute_py.frontend.values import Refusal, Struct, Value, as_number, describe, is_tuple, is_whole
+from gompute_py.ir.program import Fault, Node, Op
 
 
 def can_call(b: Builder, definition: Definition) -> bool:
@@ -22,6 +24,31 @@ def can_call(b: Builder, definition: Definition) -> bool:
     if isinstance(definition.recipe, Stencil):
         return bool(b.rows and repr(b.rows.stencil) == repr(definition.recipe))  # A `cval` may be NaN.
     return isinstance(definition.recipe, Cores)
+
+
+def require_cores(b: Builder, definition: Definition, inputs: Sequence[Value]) -> None:
+    """Check that another kernel gives a row kernel exactly one core of each input."""
+    if not isinstance(definition.recipe, Cores):
+        return
+    sizes: dict[str | int, Node] = {}
+    for name, core, value in zip(
+        definition.declaration.inputs, definition.recipe.inputs, inputs, strict=True
+    ):
+        if tables.is_table(value):
+            extents = tables.extents_of(value)
+        else:
+            shape = b.call(np.shape, value).items if arrays.is_sequence(value) else ()
+            extents = [b.constant(n, I64) for n in shape]
+        if len(extents) != len(core):
+            raise Refusal(
+                f"'{name}' of {definition.name} has {len(core)} core axes, and got a {len(extents)}-D value. "
+                "Inside a kernel it takes one row at a time, so loop over the other axes."
+            )
+        for axis, extent in zip(core, extents, strict=True):
+            wanted = sizes.setdefault(axis, b.constant(axis, I64) if isinstance(axis, int) else extent)
+            if not shapes.is_same(wanted, extent):
+                problem = f"the core axis {axis} of {definition.name} has two lengths. Make them agree."
+                shapes.require(b, b.op(Op.EQ, wanted, extent), Fault.ROW_SHAPES, problem)
 
 
 def type_of(value: Value) -> ScalarType:

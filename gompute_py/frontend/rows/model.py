@@ -8,12 +8,13 @@ call that made the row, and the next pass keeps that call's result in memory.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, I64, DType
+from gompute_py.core.dtypes import BOOL, I64, DType, parts_of
 from gompute_py.core.rows import Scratch
 from gompute_py.core.slots import Form, Slot
 from gompute_py.frontend import slicing, tables
@@ -24,7 +25,15 @@ from gompute_py.frontend.iterators import consume
 from gompute_py.frontend.objects import Builtin, item_at, table_attribute
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.rows import shapes, sweeps
-from gompute_py.frontend.rows.sources import Formula, Home, changes, operands_of, sites_of, source_of
+from gompute_py.frontend.rows.sources import (
+    Formula,
+    Home,
+    changes,
+    count_reads,
+    operands_of,
+    sites_of,
+    source_of,
+)
 from gompute_py.frontend.slicing import Selection
 from gompute_py.frontend.values import (
     Constant,
@@ -45,6 +54,7 @@ from gompute_py.ir.layout import INDEX_ADDRESS, INDEX_STRIDE
 from gompute_py.ir.program import Fault, Node, Op
 
 CHANGES, KEPT, RESULT = "changes", "kept", "result"  # what a pass can learn of a row
+_MAX_READS = 12  # of a formula. Each step of `x = x[1:] + x[:-1]` doubles them.
 _AS_FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "clip", "conj", "conjugate", "copy", "cumprod", "cumsum", "dot"),
     *("max", "mean", "min", "prod", "round", "std", "sum", "transpose", "var"),
@@ -178,7 +188,8 @@ def deferred(
 def settled(b: Builder, row: Struct, is_urgent: bool = False) -> Struct:
     """Return a formula that the user's code gets, in memory if it must be."""
     site = b.call_site()
-    return copied(b, row) if is_urgent or b.recall((KEPT, site)) or b.recall((CHANGES, site)) else row
+    is_kept = is_urgent or b.recall((KEPT, site)) or b.recall((CHANGES, site))
+    return copied(b, row) if is_kept or count_reads(row) > _MAX_READS else row
 
 
 def filled(b: Builder, shape: Sequence[Node], value: Value, dtype: DType) -> Struct:
@@ -250,11 +261,23 @@ def _cast(b: Builder, row: Struct, dtype: Value, copy: Value = True) -> Value:
     return b.call(np.array if copy is True else np.asarray, row, dtype)
 
 
+def _part(b: Builder, row: Struct, name: str) -> Value:
+    """Return a row's `real` or `imag`. A store to either is a store to the row, as in NumPy."""
+    (dtype, count), source = parts_of(tables.dtype_of(row)), source_of(row)
+    if count == 1:
+        return row if name == "real" else filled(b, tables.extents_of(row), 0, tables.dtype_of(row))
+    if isinstance(source, Home):
+        start = tables.part_addresses(b, tables.start_of(row), tables.dtype_of(row))[name == "imag"]
+        return Struct(Row, (strong(start), dtype, *row.items[2:]))
+    part, _ = deferred(b, lambda b, items, _: b.call(getattr(np, name), *items), [row])
+    return Struct(Row, (*part.items[:4], Constant(replace(part.items[4].value, site=source.site))))
+
+
 class Row(Kind):
     python_type, noun, is_whole = np.ndarray, "a row", True
     mismatch = (
-        "{name} is a new row in each trip of a loop, which a kernel has no memory for. Make one row before "
-        "the loop, with .copy() or np.zeros_like, and assign to it in place, as in y[:] = ... or y += ...."
+        "{name} is another row in each trip of a loop. Give it one row before the loop, with .copy() or "
+        "np.zeros_like, and assign to that in place, as in y[:] = ... or y += ...."
     )
 
     @classmethod
@@ -310,7 +333,11 @@ class Row(Kind):
         _require_writable(b, value)
         if is_whole(index):
             if tables.dtype_of(index) != BOOL or len(tables.shape_of(index)) != len(tables.shape_of(value)):
-                raise Refusal("a kernel cannot assign through an array of indices. Loop over the indices.")
+                raise Refusal(
+                    "a kernel can assign through an array only if that is a mask of the row's own shape. "
+                    "Loop over the indices."
+                )
+            shapes.require_same(b, value, index, "a mask and its row")
             number = convert(b, as_number(item, "an assignment through a mask")[0], tables.dtype_of(value))
             operands = _apart_from(b, value, index), number, value
             return assign(b, value, deferred(b, lambda b, items, _: b.call(np.where, *items), operands)[0])
@@ -321,10 +348,12 @@ class Row(Kind):
 
     @classmethod
     def attribute(cls, b: Builder, value: Struct, name: str) -> Value:
+        if name in ("conj", "conjugate") and tables.dtype_of(value).kind != "c":
+            return Method(np.asarray, (value,))
         if name in _AS_FUNCTIONS:
             return Method(getattr(np, name), (value,))
         if name in ("real", "imag"):
-            return b.call(getattr(np, name), value)
+            return _part(b, value, name)
         if name == "astype":
             return Method(Builtin(name, _cast, takes_containers=True), (value,))
         if name == "fill":

@@ -1,7 +1,8 @@
 """The extents of rows: how they broadcast, and how large one can be."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gompute_py.core.dtypes import I64
 from gompute_py.core.rows import Bound
@@ -12,6 +13,11 @@ from gompute_py.frontend.slicing import Axis, Selection
 from gompute_py.frontend.values import Refusal, Struct
 from gompute_py.ir.marks import Mark
 from gompute_py.ir.program import Fault, Node, Op
+
+_LENGTHS = Form.WORD, Form.LENGTH
+# The nodes behind these marks say nothing of an integer's size.
+_HIDING = Mark.COUNTER, Mark.WHOLE, Mark.TRUNCATED
+_HUGE = 1 << 28  # A constant above this is a limit that no row reaches.
 
 
 def is_same(x: Node, y: Node) -> bool:
@@ -27,11 +33,21 @@ def require(b: Builder, holds: Node, fault: Fault, problem: str) -> None:
     """Make it a fault if a condition on extents does not hold, or refuse the kernel if it never can."""
     if holds.op is not Op.CONSTANT:
         b.refuse_if_caught("a check of a row's length", ValueError)
-        assert b.rows
+        if not b.rows:  # A map has given one of its tables to a row kernel.
+            return b.fail_if(b.negated(holds), fault)
         b.rows.checks_lengths = True
     elif not holds.value:
         raise Refusal(problem)
-    b.trap_if(b.negated(holds), fault)
+    return b.trap_if(b.negated(holds), fault)
+
+
+def require_same(b: Builder, x: Struct, y: Struct, what: str) -> None:
+    """Require two rows of one rank to have one shape, with no broadcasting."""
+    for first, second in zip(tables.extents_of(x), tables.extents_of(y), strict=True):
+        if not is_same(first, second):
+            require(
+                b, b.op(Op.EQ, first, second), Fault.ROW_SHAPES, f"{what} differ in shape. Make them agree."
+            )
 
 
 def common_shape(b: Builder, rows: Sequence[Struct]) -> list[Node]:
@@ -68,23 +84,57 @@ def spread(b: Builder, row: Struct, shape: Sequence[Node]) -> Struct:
 
 def bound_of(b: Builder, extent: Node) -> Bound:
     """Return a bound that the host can work out before the run. The kernel must still test the extent."""
-    args = extent.args
+    return _estimate(b, extent).bound
+
+
+class _Estimate(NamedTuple):
+    bound: Bound
+    is_guess: bool = False
+
+    def scaled(self, factor: int) -> "_Estimate":
+        slots, scale, extra = self.bound.slots, self.bound.scale, self.bound.extra
+        return self._replace(bound=Bound(slots, scale * factor, extra * factor))
+
+    def joined(self, other: "_Estimate", how: Callable[[int, int], int]) -> "_Estimate":
+        return _Estimate(self.bound.joined(other.bound, how), self.is_guess or other.is_guess)
+
+    def risk(self) -> tuple[bool, bool, bool, int]:
+        """Return a key that is least for the estimate that is likeliest to be both small and right."""
+        has_parameter = any(slot.form not in _LENGTHS for slot in self.bound.slots)
+        return self.bound.extra > _HUGE, self.is_guess, has_parameter, self.bound.extra
+
+
+def _takes_lesser(choice: Node) -> bool:
+    test, *options = (_unmarked(node) for node in choice.args)
+    sides = [_unmarked(side) for side in test.args]
+    return test.op in (Op.LT, Op.LE) and all(map(is_same, sides, options))
+
+
+def _unmarked(node: Node) -> Node:
+    return _unmarked(node.args[0]) if node.op is Op.MARK else node
+
+
+def _estimate(b: Builder, extent: Node) -> _Estimate:
+    op, args = extent.op, extent.args
     if extent in b.limits:
-        return bound_of(b, b.limits[extent])
-    if extent.op is Op.CONSTANT:
-        return Bound(extra=max(0, int(extent.value)))
-    if extent.op is Op.SLOT and extent.dtype == I64:
-        return Bound((extent.value[0],), 1)
-    if extent.op is Op.SUB or (extent.op is Op.MARK and extent.value is not Mark.COUNTER):
-        return bound_of(b, args[0])
-    if extent.op in (Op.ADD, Op.SELECT):
-        how = operator.add if extent.op is Op.ADD else max
-        return bound_of(b, args[-2]).joined(bound_of(b, args[-1]), how)
-    for factor, other in (args, args[::-1]) if extent.op is Op.MUL else ():
+        return _estimate(b, b.limits[extent])
+    if op is Op.CONSTANT:
+        return _Estimate(Bound(extra=max(0, int(extent.value))))
+    if op is Op.SLOT and extent.dtype == I64:
+        return _Estimate(Bound((extent.value[0],), 1))
+    if op in (Op.SUB, Op.DIV, Op.SHR) or (op is Op.MARK and extent.value not in _HIDING):
+        return _estimate(b, args[0])
+    if op is Op.ADD:
+        return _estimate(b, args[0]).joined(_estimate(b, args[1]), operator.add)
+    if op is Op.SELECT:
+        first, second = sorted((_estimate(b, option) for option in args[1:]), key=_Estimate.risk)
+        return first if _takes_lesser(extent) or second.bound.extra > _HUGE else first.joined(second, max)
+    if op is Op.SHL and args[1].op is Op.CONSTANT:
+        return _estimate(b, args[0]).scaled(1 << int(args[1].value))
+    for factor, other in (args, args[::-1]) if op is Op.MUL else ():
         if factor.op is Op.CONSTANT and factor.value > 0:
-            bound = bound_of(b, other)
-            return Bound(bound.slots, bound.scale * int(factor.value), bound.extra * int(factor.value))
-    return Bound(tuple(slot for slot in b.slots if slot.form in (Form.WORD, Form.LENGTH)), 1)
+            return _estimate(b, other).scaled(int(factor.value))
+    return _Estimate(Bound(tuple(slot for slot in b.slots if slot.form in _LENGTHS), 1), is_guess=True)
 
 
 def capacity_of(b: Builder, bound: Bound) -> Node:

@@ -48,6 +48,17 @@ def changes(value: Value) -> bool:
     return isinstance(value, Struct) and any(map(changes, value.items))
 
 
+def count_reads(row: Struct) -> int:
+    """Return how many items in memory one item of a row is computed from."""
+    pending, seen = [row], {id(row): row}
+    while pending:
+        if isinstance(source_of(each := pending.pop()), Formula):
+            new = {id(x): x for x in operands_of(each)[0] if is_whole(x) and id(x) not in seen}
+            seen |= new
+            pending += new.values()
+    return sum(isinstance(source_of(each), Home) for each in seen.values())
+
+
 def sites_of(row: Struct) -> frozenset[Hashable]:
     source = source_of(row)
     return source.sites if isinstance(source, Home) else frozenset([source.site])

@@ -263,4 +263,6 @@ def row_spec(function: Any, cores: Cores, options: Options) -> KernelSpec:
     if cores.loops is not None:
         inputs = dict.fromkeys(islice(declaration.inputs, len(cores.inputs)))
         declaration = replace(declaration, inputs=inputs, returns=None)
+        if options.dtypes is None:
+            options = options._replace(dtypes=[loop[: len(cores.inputs)] for loop in cores.loops])
     return KernelSpec(RowKernel, function, options, cores, declaration)

@@ -181,3 +181,40 @@ def outer_difference(a, b):
     for i in range(len(a)):
         out[i] = a[i] - b
     return out
+
+
+@over("(n)->(n)")
+def stores_through_real_and_imag(x):
+    z = x + 1j * x[::-1]
+    parts = z.real
+    z.imag[1:] = 0
+    parts *= 2
+    z[0] = 7
+    y = x.copy()
+    np.real(y)[1] = 3
+    return np.abs(z) + parts + y.conj()
+
+
+@over("(n)->()")
+def smoothed_often(x):
+    for _ in range(7):
+        x = x * 0.5 + x[::-1] * 0.25
+    return x.max()
+
+
+@over("(n)->()")
+def lengths_that_are_computed(x):
+    lengths = int(len(x) * 0.5), min(len(x), 10**9), len(x) * 3 // 2, len(x) << 1
+    total = x[0]
+    for y in [np.zeros(n, x.dtype) for n in (*lengths, min(max(int(x[0]), 1), len(x)))]:
+        y[-1] = x[1]
+        total += y.sum() * len(y)
+    return total
+
+
+@over("(n)->()")
+def commonest_level(x):
+    counts = np.zeros(100, np.int64)
+    for value in x:
+        counts[min(int(abs(value) * 10), 99)] += 1
+    return counts.argmax()

@@ -108,3 +108,14 @@ def test_out_must_have_a_slot_for_each_bin(backend):
     assert not out.any()
     run(backend, tenths, x, out=out[:10])
     assert_same_bits(out[:10], numpys(x, **OPTIONS))
+
+
+@pytest.mark.parametrize("dtype", [g.i64, g.u64])
+def test_integers_beside_limits_that_a_float_rounds(dtype):
+    low, high = span = 17 * 10**17, 17 * 10**17 + 4 * 10**9
+    x = np.array([low - 1, low, high, high + 1], dtype)
+    assert g.histogram(bins=4, range=span)(x).tolist() == np.histogram(x, 4, span)[0].tolist() == [1, 0, 0, 1]
+
+
+def test_the_narrowest_range():
+    assert g.histogram(bins=1, range=(0, 5e-324))([0, 5e-324, 1e-323]).tolist() == [2]

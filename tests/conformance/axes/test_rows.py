@@ -179,6 +179,7 @@ def test_a_guvectorize_object_works_as_it_is(backend):
 
     x, leak = noisy(np.random.default_rng(9), (6, 40), g.f64), np.linspace(0, 1, 6)
     assert_close(run(backend, g.map(leaky_sum), x, leak), leaky_sum(x, leak))
+    assert "(f64[n], f64)" in g.map(leaky_sum).inspect()  # Its types are declared, so it can be built ahead.
 
 
 @pytest.mark.parametrize("order", ["after", "before"])
@@ -278,3 +279,72 @@ def test_a_bad_function_leaves_out_alone(function, signature, error):
     with pytest.raises(error):
         g.map(function, signature=signature)(x, out=out)
     assert (out == 7).all() and (x == 1).all()
+
+
+def test_a_row_kernel_in_another_gets_exactly_one_row():
+    @g.map(signature="(m,n)->(m,n)")
+    def each(matrix):
+        out = np.empty_like(matrix)
+        for k in range(len(matrix)):
+            out[k] = softmax(matrix[k])
+        return out
+
+    x = noisy(np.random.default_rng(0), (3, 5), g.f32)
+    assert_same_bits(each(x), softmax(x))
+    with pytest.raises(g.CompileError, match="takes one row at a time"):
+        g.map(lambda matrix: softmax(matrix), signature="(m,n)->(m,n)")(x)
+    with pytest.raises(ValueError, match="shapes of two rows"):
+        g.map(lambda row: dot(row, row[:1]), signature="(n)->()")(x)
+
+
+def stores_to_what_may_be_a_copy(x):
+    y = x.copy()
+    np.ascontiguousarray(y[0, ::-1])[0] = 1
+    return y.sum()
+
+
+def stores_through_a_short_mask(x):
+    y = x[0].copy()
+    y[y[:1] > 0] = 5
+    return y.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda x: np.outer(x, x[0]).sum(), g.CompileError, "two 1-D rows"),
+        (stores_to_what_may_be_a_copy, g.CompileError, "may be a view or a copy"),
+        (stores_through_a_short_mask, ValueError, "shapes of two rows"),
+        (lambda x: np.average(x[0], weights=x[1, :1]), ValueError, "shapes of two rows"),
+    ],
+)
+def test_what_would_differ_from_numpy_is_refused(function, error, message):
+    with pytest.raises(error, match=message):
+        g.map(function, signature="(m,n)->()")(np.ones((2, 3)))
+
+
+@pytest.mark.sampled(every=2)
+def test_a_length_must_fit_the_integers_that_it_divides(backend):
+    with g.Kernel(g.map(lambda x: x // len(x), signature="(n)->(n)"), backend) as share:
+        assert_same_bits(share(np.full(50, 100, g.u8)), np.full(50, 2, g.u8))
+        with pytest.raises(OverflowError, match="does not fit"):
+            share(np.full(300, 100, g.u8))
+
+
+def statistics(p):
+    spreads = p.var(), p.std(ddof=1), np.nanvar(p), np.nanstd(p, ddof=3), np.linalg.norm(p), np.ptp(p)
+    totals = np.nansum(p), np.nanprod(p), np.nanmean(p), np.count_nonzero(p), p.argmin(), p.argmax()
+    arrays = np.diff(p), p.cumsum(), np.cumprod(p), np.cross(p, (1, 2, 4)), np.outer(p, p[1:])[1]
+    return *spreads, *totals, *[array[-1] - array[0] for array in arrays]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [g.f32, g.u8])
+def test_a_small_core_has_the_functions_of_a_row(dtype):
+    pixels = np.array([[1, 9, 4], [0, 200, 200], [5, 5, 5], [8, 2, 2]], dtype)
+    if dtype is g.f32:
+        pixels[2:, 1] = pixels[3, 2] = np.nan
+    signature = "(3)->" + ",".join(["()"] * 17)
+    expected = np.vectorize(statistics, signature=signature)(pixels)
+    for ours, numpys in zip(g.map(statistics, signature=signature)(pixels), expected, strict=True):
+        np.testing.assert_allclose(ours, numpys, rtol=1e-6, strict=True)

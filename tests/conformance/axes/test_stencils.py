@@ -259,3 +259,14 @@ def test_a_bad_function_leaves_out_alone(function):
 def test_an_unknown_mode_is_refused():
     with pytest.raises(ValueError):
         g.stencil(far, mode="edge")
+
+
+def test_a_slice_of_offsets_meets_a_table_of_its_own_shape(ndimage):
+    @g.stencil
+    def correlate(a, *, weights: g.Array[g.f64, 2]):
+        return (a[-1:2, -1:2] * weights).sum()
+
+    x, weights = np.arange(35.0).reshape(5, 7) % 6, np.arange(9.0).reshape(3, 3)
+    assert_same_bits(correlate(x, weights=weights), ndimage.correlate(x, weights))
+    with pytest.raises(ValueError, match="shapes"):
+        correlate(x, weights=weights[:2])
