@@ -2,7 +2,6 @@
 
 import runpy
 
-import astropy.units as u
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -215,7 +214,10 @@ def test_what_has_no_one_meaning_is_refused_with_the_fix(call, error, message):
 
 
 @pytest.mark.parametrize("spec", [specs.total, specs.running, specs.centred, specs.step, specs.counts])
+@pytest.mark.frameworks
 def test_a_mask_or_a_unit_is_never_dropped(spec):
+    import astropy.units as u
+
     for value, message in ((np.ma.masked_equal(random(5), 1), "masked array"), (random(5) * u.m, "unit")):
         for call in (spec, spec.reference):
             with pytest.raises(TypeError, match=message):
