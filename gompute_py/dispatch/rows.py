@@ -58,10 +58,7 @@ def launch_rows(
         order.append(order.pop(order.index(max(order, key=lambda k: peek(shape[k])))))
         layout = merge_axes([shape[k] for k in order], [[view.strides[k] for k in order] for view in views])
     pitches = zip(operands, layout[2:], strict=False)
-    is_dense = all_of(pitch == view.dtype.itemsize for view, pitch in pitches if view and not view.is_index)
-    is_dense &= all_of(
-        pitch == 0 for view, pitch in zip(operands, layout[2:], strict=False) if view and view.is_index
-    )
+    is_dense = all_of(pitch == (0 if x.is_index else x.dtype.itemsize) for x, pitch in pitches if x)
 
     extents = [[_extent(bound, leaves, words) for bound in row.bounds] for row in interface.rows.scratch]
     dtypes = [row.dtype for row in interface.rows.scratch]

@@ -267,7 +267,10 @@ class Reduce(CombiningOperation):
         return [array[..., :count] for array in arrays]
 
     def place(self, part: Part, box: Sequence[range], extents: Sequence[int]) -> Part:
-        """A total has a value and a position for each result, and may end with a flag."""
+        """Turn positions in a chunk into positions in the whole array.
+
+        A part's arrays alternate between values and their positions. With a mask, a flag follows them.
+        """
         placed = list(part)
         for k in range(1, len(part), 2) if box and part[0].size else ():
             own = np.unravel_index(part[k].ravel(), [len(side) for side in box])

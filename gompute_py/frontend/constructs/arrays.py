@@ -41,7 +41,8 @@ from gompute_py.frontend.values import (
 from gompute_py.ir.program import Node, Op
 
 MAX_ITEMS = 1024  # of an array that a kernel makes. Each item is a variable.
-_AS_FUNCTIONS = (
+# The methods of an array that are NumPy's functions of the same name.
+AS_FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "clip", "copy", "cumprod", "cumsum", "dot", "max", "mean", "min"),
     *("prod", "round", "std", "sum", "var"),
 )
@@ -330,9 +331,7 @@ class Array(Kind):
         if name in _METHODS:
             return Method(Builtin(name, _METHODS[name], takes_containers=True), (value,))
         return (
-            Method(getattr(np, name), (value,))
-            if name in _AS_FUNCTIONS
-            else super().attribute(b, value, name)
+            Method(getattr(np, name), (value,)) if name in AS_FUNCTIONS else super().attribute(b, value, name)
         )
 
     @classmethod

@@ -22,7 +22,7 @@ from gompute_py.frontend.rows import model, shapes, stencils
 from gompute_py.frontend.rows.kernels import call_kernel, type_of
 from gompute_py.frontend.rows.sources import source_of
 from gompute_py.frontend.values import Refusal, Struct, Value, describe, is_whole, items_of, weak
-from gompute_py.ir.program import Fault, Node, Op, Program
+from gompute_py.ir.program import Fault, Node, Program
 
 _MAX_SMALL = 16  # items in a core of fixed size that becomes a small array, with each item in a register
 _MAX_SPREAD = 24  # items in all the operands together, which a GPU takes in groups
@@ -124,11 +124,8 @@ def _checked(b: Builder, value: Value, shape: Sequence[Node]) -> Value:
         got = f"{len(extents)}-D" if extents else describe(value)
         raise Refusal(f"the signature says that a result is {wanted}, and it is {got}. Make them agree.")
     for own, size in zip(extents, shape, strict=True):
-        if not shapes.is_same(own, size):
-            problem = (
-                f"a result has length {own.value}, and the signature says {size.value}. Make them agree."
-            )
-            shapes.require(b, b.op(Op.EQ, own, size), Fault.RESULT_SHAPE, problem)
+        problem = f"a result has length {own.value}, and the signature says {size.value}. Make them agree."
+        shapes.require_equal(b, own, size, problem, Fault.RESULT_SHAPE)
     return value
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from gompute_py.core.dtypes import F64, I64, DType, short_name
 from gompute_py.core.recipes import Statistic, UfuncFold
-from gompute_py.core.slots import Form
 from gompute_py.frontend import slicing, tables
 from gompute_py.frontend.accumulators import make_accumulator, nodes_of, numbers_of
 from gompute_py.frontend.builder import Builder
@@ -157,9 +156,7 @@ def _product(b: Builder, x: Value, y: Value, /) -> Value:
     left, right = tables.extents_of(x), tables.extents_of(y)
     if max(len(left), len(right)) > 2:
         raise Refusal("a matrix product takes one or two axes in kernels. Loop over the others.")
-    if not shapes.is_same(left[-1], right[0]):
-        problem = "the lengths in this matrix product differ. Make them agree."
-        shapes.require(b, b.op(Op.EQ, left[-1], right[0]), Fault.ROW_SHAPES, problem)
+    shapes.require_equal(b, left[-1], right[0], "the lengths in this matrix product differ. Make them agree.")
     axes = [*(Axis(extent, 1) for extent in right[1:]), Axis(left[-1], 0)]
     y = slicing.taken(b, y, Selection([b.constant(0, I64)] * len(right), axes))
     if len(left) == len(right) == 2:
@@ -244,13 +241,9 @@ def _contiguous(b: Builder, a: Value, dtype: Value = None) -> Value:
     return _array(b, a, dtype, copy=None)
 
 
-def _is_length(node: Node) -> bool:
-    return node.op is Op.SLOT and node.value[0].form in (Form.WORD, Form.LENGTH)
-
-
 def _integer(b: Builder, value: Value) -> Node:
     """Return an integer as an i64. The length of an operand stays the same node, and so is known again."""
-    is_plain = isinstance(value, Scalar) and _is_length(value.node)
+    is_plain = isinstance(value, Scalar) and shapes.is_length(value.node)
     return value.node if is_plain else convert(b, exact(b, value), I64).node
 
 
@@ -259,7 +252,7 @@ def _extents(b: Builder, shape: Value) -> list[Node]:
     for size in arrays.to_numpy(b, shape).flat:
         if (kind := as_number(size, "a shape")[1]).kind not in "iu":
             raise Refusal(f"a shape needs integers, and got {kind}. Use int().")
-        if not _is_length(node := _integer(b, size)):
+        if not shapes.is_length(node := _integer(b, size)):
             shapes.require(b, b.op(Op.LE, 0, node), Fault.EXTENT, "an array cannot have a negative length.")
         extents.append(node)
     return extents
@@ -291,7 +284,7 @@ def _arange(b: Builder, start: Value, stop: Value = None, /, *, dtype: Value = N
     bounds = [tables.as_index(bound) for bound in ((0, start) if stop is None else (start, stop))]
     first, last = (_integer(b, bound) for bound in bounds)
     length = last if constant_of(bounds[0]) == 0 else b.op(Op.SUB, last, first)
-    if not _is_length(length):
+    if not shapes.is_length(length):
         length = b.select(b.op(Op.LT, length, 0), 0, length)
     return _array(b, model.counter(first, [length], [b.constant(1, I64)]), dtype)
 

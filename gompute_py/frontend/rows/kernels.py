@@ -16,7 +16,7 @@ from gompute_py.frontend.objects import item_of
 from gompute_py.frontend.results import cast_result, strengthened
 from gompute_py.frontend.rows import shapes
 from gompute_py.frontend.values import Refusal, Struct, Value, as_number, describe, is_tuple, is_whole
-from gompute_py.ir.program import Fault, Node, Op
+from gompute_py.ir.program import Node
 
 
 def can_call(b: Builder, definition: Definition) -> bool:
@@ -46,9 +46,8 @@ def require_cores(b: Builder, definition: Definition, inputs: Sequence[Value]) -
             )
         for axis, extent in zip(core, extents, strict=True):
             wanted = sizes.setdefault(axis, b.constant(axis, I64) if isinstance(axis, int) else extent)
-            if not shapes.is_same(wanted, extent):
-                problem = f"the core axis {axis} of {definition.name} has two lengths. Make them agree."
-                shapes.require(b, b.op(Op.EQ, wanted, extent), Fault.ROW_SHAPES, problem)
+            problem = f"the core axis {axis} of {definition.name} has two lengths. Make them agree."
+            shapes.require_equal(b, wanted, extent, problem)
 
 
 def type_of(value: Value) -> ScalarType:

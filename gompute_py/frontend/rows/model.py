@@ -55,10 +55,7 @@ from gompute_py.ir.program import Fault, Node, Op
 
 CHANGES, KEPT, RESULT = "changes", "kept", "result"  # what a pass can learn of a row
 _MAX_READS = 12  # of a formula. Each step of `x = x[1:] + x[:-1]` doubles them.
-_AS_FUNCTIONS = (
-    *("all", "any", "argmax", "argmin", "clip", "conj", "conjugate", "copy", "cumprod", "cumsum", "dot"),
-    *("max", "mean", "min", "prod", "round", "std", "sum", "transpose", "var"),
-)
+_AS_FUNCTIONS = *arrays.AS_FUNCTIONS, "conj", "conjugate", "transpose"
 
 
 def facts_of(b: Builder) -> RowFacts:

@@ -25,6 +25,11 @@ def is_same(x: Node, y: Node) -> bool:
     return x is y or (x.op is y.op is Op.CONSTANT and bool(x.value == y.value))
 
 
+def is_length(node: Node) -> bool:
+    """Return whether a node is the length of an operand or of a table."""
+    return node.op is Op.SLOT and node.value[0].form in _LENGTHS
+
+
 def _is_one(extent: Node) -> bool:
     return extent.op is Op.CONSTANT and bool(extent.value == 1)
 
@@ -41,13 +46,16 @@ def require(b: Builder, holds: Node, fault: Fault, problem: str) -> None:
     return b.trap_if(b.negated(holds), fault)
 
 
+def require_equal(b: Builder, x: Node, y: Node, problem: str, fault: Fault = Fault.ROW_SHAPES) -> None:
+    """Require two extents to be equal, unless they are known to be."""
+    if not is_same(x, y):
+        require(b, b.op(Op.EQ, x, y), fault, problem)
+
+
 def require_same(b: Builder, x: Struct, y: Struct, what: str) -> None:
     """Require two rows of one rank to have one shape, with no broadcasting."""
     for first, second in zip(tables.extents_of(x), tables.extents_of(y), strict=True):
-        if not is_same(first, second):
-            require(
-                b, b.op(Op.EQ, first, second), Fault.ROW_SHAPES, f"{what} differ in shape. Make them agree."
-            )
+        require_equal(b, first, second, f"{what} differ in shape. Make them agree.")
 
 
 def common_shape(b: Builder, rows: Sequence[Struct]) -> list[Node]:
