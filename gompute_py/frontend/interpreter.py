@@ -163,7 +163,7 @@ class Interpreter(Expressions):
     ) -> Value:
         _check_call(builtin.name, builtin.handler, len(args), tuple(keywords))
         if not builtin.takes_containers and any(map(kind_of, (*args, *keywords.values()))):
-            if is_elementwise(function):
+            if is_elementwise(function) and any(map(arrays.is_sequence, args)):
                 return arrays.elementwise(self, lambda *items: self.call(function, *items, **keywords), *args)
             args, keywords = (
                 tuple(map(self._as_tuple, args)),

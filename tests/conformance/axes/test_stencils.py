@@ -270,3 +270,12 @@ def test_a_slice_of_offsets_meets_a_table_of_its_own_shape(ndimage):
     assert_same_bits(correlate(x, weights=weights), ndimage.correlate(x, weights))
     with pytest.raises(ValueError, match="shapes"):
         correlate(x, weights=weights[:2])
+
+
+def test_a_ufunc_of_a_whole_input_and_a_table_is_refused():
+    @g.stencil
+    def unindexed(a, *, weights: g.Array[g.f64]):
+        return np.multiply(a, weights)
+
+    with pytest.raises(g.CompileError, match="needs a number"):
+        unindexed(np.ones(4), weights=np.ones(3))
