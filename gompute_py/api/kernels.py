@@ -108,15 +108,19 @@ class Handle:
         self._runner = runner
 
     def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
-        """Returns new arrays, or fills and returns `out`."""
+        """Run the kernel on the handle's device, and return the result, or fill `out` and return it.
+
+        The arguments are those of a call of the spec. On a GPU, host arrays are copied there and back.
+        """
         replay = self._calls.replay  # CPython calls a local sooner than an attribute that is no method
         result = replay(inputs, out, params, None)
         return self._check(self, CALL, inputs, out, params) if result is NotImplemented else result
 
     def run(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
-        """Fills `out` and returns None. A reduction and a bincount return their result.
+        """Run the kernel on the handle's device, fill `out`, and return None.
 
-        For a map with one input and one output of its dtype, `out` defaults to that input.
+        For a map with one input and one output of the same dtype, `out` defaults to the input, so the map
+        works in place. A reduction, a scan, a bincount and a histogram return their result.
         """
         replay = self._runs.replay
         result = replay(inputs, out, params, None)
@@ -130,10 +134,14 @@ class Handle:
         return self._runner.check(mode, inputs, out, params) if result is NotImplemented else result
 
     def launch(self, /, *inputs: Any, out: Any = None, stream: Any = None, **params: Any) -> None:
-        """`run` on device arrays, with no wait and no copy. A reduction and a bincount need `out`.
+        """Queue a `run` on device arrays, without waiting and without copying any array.
 
-        `stream` is a Stream, a driver's handle or another library's stream. An IndexError comes at
-        `synchronize`.
+        A reduction or a bincount needs `out`. A call that would need a copy, such as for a cast, raises
+        `ValueError`. A fault in the kernel, such as an `IndexError`, is raised by the next `synchronize`.
+
+        Args:
+            stream: A `g.Stream`, a driver's stream handle, or a stream from torch, CuPy or numba. None means
+                the default stream.
         """
         replay = self._launches.replay
         if replay(inputs, out, params, stream) is NotImplemented:
@@ -141,36 +149,51 @@ class Handle:
             self._runner.check(LAUNCH, inputs, out, params, stream)
 
     def synchronize(self, stream: Any = None) -> None:
-        """Waits for the device, or for one stream. Raises the IndexError or the like of any launch."""
+        """Wait for all work on the device, or only for the work on `stream`.
+
+        Raise the error of any launch that faulted, such as an `IndexError`.
+        """
         self._open().synchronize(stream)
 
     def alloc(self, shape: int | Sequence[int], dtype: Any) -> DeviceArray:
-        """Returns a new array on this handle's device, whose values are arbitrary."""
+        """Return an uninitialised `DeviceArray` of this shape and dtype on the handle's device."""
         return allocate_array(self._open().device.context, shape, dtype)
 
     def tune(
         self, /, *inputs: Any, out: Any = None, block_size: Iterable[int] | None = None, **params: Any
     ) -> Tuning:
-        """Tries each block size on copies of a call's arrays, and keeps the quickest for this kind of card.
+        """Time a call with several block sizes, and keep the fastest for this model of card.
 
-        Each result is compared with the CPU's. The caller's arrays do not change.
+        The call runs on copies of its arrays, so yours do not change, and each result is compared with the
+        CPU's. Return an object whose `block_size` is the winner, and whose `seconds` maps each size to its
+        time. A raw kernel cannot be tuned, and raises `TypeError`.
+
+        Args:
+            block_size: The sizes to try. The default is the spec's own size and the powers of two from 32 to
+                1024.
         """
         tuning = tune(self._open(), (inputs, out, params), block_size)
         self._runner.forget_plans()
         return tuning
 
     def __getitem__(self, key: Any) -> Any:
-        """`kernel[grid, block]` is a raw kernel, ready to be called."""
+        """Return a raw kernel's launcher for `kernel[grid, block]`. It runs on the handle's device.
+
+        `grid` and `block` are as in `spec[grid, block]`. Raise `TypeError` if the spec is not a raw kernel.
+        """
         return self._open().operation.index(self, self._runner, key)
 
     __iter__ = None  # Python would otherwise iterate by indexing
 
     def selected(self) -> Backend:
-        """Returns the backend that this handle runs on."""
+        """Return the `Backend` that this handle runs on."""
         return self._runner.backend or self._open().backend
 
     def close(self) -> None:
-        """Waits for its launches, and frees its code and the pooled memory. It is safe to call twice."""
+        """Wait for the handle's launches, and then free its code and the device's pooled memory.
+
+        Raise the error of any launch whose fault has not been reported yet. It is safe to call this twice.
+        """
         self._runner.close()
 
     def _open(self) -> Dispatcher:
@@ -217,9 +240,16 @@ def runner_of(handle: Handle) -> HandleRunner:
 
 
 class Kernel(Handle):
-    """A spec on the backend "cpu", "cuda" or "hip". It never falls back.
+    """A handle that runs a spec on one backend, and never falls back to another.
 
-    Raises BackendUnavailableError if there is no such GPU, and BrokenBuildError if it cannot start.
+    Opening it raises `BackendUnavailableError` if there is no such GPU, and `BrokenBuildError` if there is
+    one but the kernel cannot start on it. A handle is a context manager. Threads may share it, and it can be
+    pickled.
+
+    Args:
+        spec: The spec to run.
+        backend: `"cpu"`, `"cuda"`, `"hip"` or a `Backend`.
+        device: The number of the GPU.
     """
 
     def __init__(self, spec: KernelSpec, backend: Backend | str, device: int = 0) -> None:
@@ -229,12 +259,17 @@ class Kernel(Handle):
 
 
 class AutoKernel(Handle):
-    """A spec on the first backend that works: CUDA, then HIP, then the CPU.
+    """A handle that runs a spec on the first backend that works: CUDA, then HIP, then the CPU.
 
-    Having no GPU is silent. A GPU that cannot start gives a BrokenBuildWarning or, with `strict`, a
-    BrokenBuildError. `require` is "gpu" or a backend's name, and refuses to settle for less.
+    It has all the methods of a `Kernel`. It skips a backend silently if the machine has no such GPU, and with
+    a `BrokenBuildWarning` if the GPU is there but the kernel cannot start on it. If the bundle has no GPU
+    code for the types of a call on host arrays, that call warns and runs on the CPU.
 
-    If the bundle has no GPU code for a call's types, a call on host arrays warns and runs on the CPU.
+    Args:
+        spec: The spec to run.
+        strict: Whether to raise `BrokenBuildError` instead of warning and falling back.
+        require: `"gpu"` or a backend, to accept no other. If it is not available, opening the handle raises
+            `BackendUnavailableError`.
     """
 
     def __init__(
@@ -245,6 +280,9 @@ class AutoKernel(Handle):
         super().__init__(Opening(AutoKernel, spec, options), dispatcher, fallback)
 
     def explain(self) -> str:
-        """Returns a line for each backend, with why it was or was not chosen."""
+        """Return a line for each backend that says why it was or was not chosen.
+
+        Only an `AutoKernel` has this method.
+        """
         self.selected()
         return self._explanation

@@ -83,7 +83,12 @@ class KernelSpec(Spec):
 
     @introspection.replaceable
     def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
-        """Runs where its arrays are. Returns the result, or fills and returns `out`."""
+        """Run the kernel on the device that holds the arrays, which is the CPU for host arrays.
+
+        Return the result, or fill `out` and return it. `params` are the function's keyword-only arguments. A
+        reduction also takes `axis`, `keepdims` and `where`, a row kernel takes `axis` and `keepdims`, and a
+        scan or a stencil takes `axis`. Raise `CompileError` if the function cannot be compiled.
+        """
         if (result := self._calls.replay(inputs, out, params, None)) is NotImplemented:
             return self._check(inputs, out, params)
         self._call = native_call(self)
@@ -97,22 +102,35 @@ class KernelSpec(Spec):
         return self._runner.check(CALL, inputs, out, params) if result is NotImplemented else result
 
     def compile(self, target: str, /, *dtypes: Any) -> Artifact:
-        """Builds the kernel for "native", "x86-64-v3", "sm_75", "gfx1100" or the like. It needs no GPU.
+        """Compile the kernel for a target, which needs no GPU, and return the compiled code.
 
-        `dtypes` names the generic inputs' types: one for them all, or one each.
+        The result has four attributes. `code` is the bytes of an object file, PTX or an HSACO, and `assembly`
+        is that code as text. `llvm_ir` is the LLVM IR, and `target` is the name that you gave.
+
+        Args:
+            target: The name of an arch, such as `"native"`, `"x86-64-v3"`, `"sm_75"` or `"gfx1100"`. An
+                unknown name raises `ValueError`.
+            *dtypes: The types of the unannotated inputs. Give one for all of them, or one for each.
         """
         parsed = parse_target(target)
         return self._definition.builds.compiled(self._definition.choose_signature(dtypes), parsed)
 
     def reference(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
-        """The same call in plain Python, element by element, where `print` and a debugger work."""
+        """Make the same call in plain Python, one element at a time, so that `print` and a debugger work.
+
+        For a raw kernel, call `spec[grid, block].reference(...)` instead.
+        """
         result = try_adapters(self.reference, self, inputs, out, params)
         if result is not NotImplemented:
             return result
         return self._definition.reference(to_host(inputs), out, {k: to_host(v) for k, v in params.items()})
 
     def inspect(self, *dtypes: Any) -> str:
-        """Returns each variable's type, any f64 use among narrower floats, and the CPU loop's width."""
+        """Return a text that describes how the kernel compiles. `dtypes` is as for `compile`.
+
+        The text gives each variable's type, the lines that use f64 in a kernel of narrower floats, and the
+        width of the CPU's loop.
+        """
         return str(service("inspect")(self._definition, self._definition.choose_signature(dtypes)))
 
     def __repr__(self) -> str:

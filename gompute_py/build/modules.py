@@ -33,9 +33,10 @@ def resolve_module(module: object) -> ModuleType:
 
 
 def require_bundle(module: str | ModuleType, /) -> None:
-    """Treat a missing bundle as a corrupt one. Call this in the module, as `g.require_bundle(__name__)`.
+    """Make a module's missing bundle count as corrupt. Call `g.require_bundle(__name__)` in the module.
 
-    A wheel that has lost its bundle then fails strict CI. Otherwise its kernels would be compiled afresh.
+    A wheel that has lost its bundle then fails in strict mode. Without this call, its kernels would silently
+    be compiled again.
     """
     # A module that was loaded from its path may not be in sys.modules, so the caller's globals come first.
     frame = inspect.currentframe()
@@ -62,9 +63,10 @@ class _Kernels(dict[str, Any]):
 
 
 def bundled(module: str | ModuleType, /) -> Mapping[str, KernelSpec]:
-    """Return the specs in a module's bundle by name, as in `g.bundled("app.kernels")["block_sum"]`.
+    """Return a mapping from names to the specs that a module's bundle holds.
 
-    Raise BrokenBuildError if the bundle is missing or corrupt.
+    `module` is a module or its name, as in `g.bundled("app.kernels")["block_sum"]`. Raise `BrokenBuildError`
+    if the bundle is missing or corrupt.
     """
     found = resolve_module(module)
     if (bundle := open_module_bundle(vars(found))) is None:

@@ -6,15 +6,15 @@ from gompute_py.core.targets import Backend, backend_info
 
 
 class GomputeError(Exception):
-    """The base of every error that is not a plain bad argument."""
+    """The base class of the library's own errors. All of them can be pickled."""
 
 
 class CompileError(GomputeError):
-    """The function cannot be a kernel. The message gives the place, the cause and a fix."""
+    """The function cannot be compiled as a kernel. The message gives the place, the cause and a fix."""
 
 
 class BackendUnavailableError(GomputeError):
-    """The backend has no driver or no supported device on this machine."""
+    """This machine has no driver or no supported device for the backend."""
 
 
 class NeedsGpuError(BackendUnavailableError):
@@ -22,11 +22,17 @@ class NeedsGpuError(BackendUnavailableError):
 
 
 class BrokenBuildError(GomputeError):
-    """The machine has a GPU, but the kernel cannot start on it."""
+    """The machine has a GPU but the kernel cannot start on it, or a bundle is stale or corrupt."""
 
 
 class DriverError(GomputeError):
-    """A driver call failed. `code` is the vendor's number for the fault, and `name` its name."""
+    """A call to a driver failed. If the device ran out of memory, the error is also a `MemoryError`.
+
+    Attributes:
+        backend: The backend whose driver failed.
+        code: The vendor's number for the error.
+        name: The vendor's name for the error.
+    """
 
     def __init__(self, message: str, backend: str, code: int, name: str) -> None:
         super().__init__(message)
@@ -53,4 +59,7 @@ def driver_error(
 
 
 class BrokenBuildWarning(RuntimeWarning):
-    """The machine has a GPU that could not start, so `AutoKernel` went on to another backend."""
+    """The fault of a `BrokenBuildError` occurred, but the call could continue in another way.
+
+    The call either moved to another backend or compiled the kernel again. This is a `RuntimeWarning`.
+    """

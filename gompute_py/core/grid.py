@@ -50,22 +50,22 @@ def _thread(name: str) -> Thread:
 
 
 def thread_idx() -> Dim3:
-    """Return this thread's place in its block, as `.x`, `.y` and `.z`."""
+    """Return this thread's index in its block, as `.x`, `.y` and `.z`."""
     return _thread("thread_idx").geometry[0]
 
 
 def block_idx() -> Dim3:
-    """Return this block's place in the grid."""
+    """Return this block's index in the grid, as `.x`, `.y` and `.z`."""
     return _thread("block_idx").geometry[1]
 
 
 def block_dim() -> Dim3:
-    """Return how many threads a block has along each axis."""
+    """Return the number of threads in a block along each axis, as `.x`, `.y` and `.z`."""
     return _thread("block_dim").geometry[2]
 
 
 def grid_dim() -> Dim3:
-    """Return how many blocks the grid has along each axis."""
+    """Return the number of blocks in the grid along each axis, as `.x`, `.y` and `.z`."""
     return _thread("grid_dim").geometry[3]
 
 
@@ -73,56 +73,70 @@ GEOMETRY = (thread_idx, block_idx, block_dim, grid_dim)
 
 
 def shared_array(shape: int | tuple[int, ...], dtype: Any) -> Any:
-    """Return an uninitialised array that the threads of a block share. Its shape must be a constant."""
+    """Return an uninitialised array of this shape and dtype, which the threads of a block share.
+
+    The shape must be a constant. A kernel whose shared arrays take more than 48 KiB in all raises
+    `CompileError`.
+    """
     return _thread("shared_array").shared_array(shape, dtype)
 
 
 def barrier() -> None:
-    """Wait for every thread of the block that has not returned. Each then sees what the others wrote."""
+    """Wait until every thread of the block has reached this call or has returned.
+
+    Afterwards, each thread sees what the others wrote before they reached the call.
+    """
     _thread("barrier").barrier()
 
 
 def shuffle_xor(value: _T, mask: int) -> _T:
-    """Return the `value` of the thread whose number in the block is ours XOR `mask`, a number below 32."""
+    """Return the `value` of the thread whose number in the block is this thread's number XOR `mask`.
+
+    `mask` is from 0 to 31, so the two threads are in the same group of 32. If the other thread has returned
+    or does not exist, the run raises `ValueError`.
+    """
     result: _T = _thread("shuffle_xor").shuffle_xor(value, mask)
     return result
 
 
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] += value` in one step. Like every atomic, this returns the old element."""
+    """Do `array[index] += value` atomically, and return the element's old value."""
     return _thread("atomic_add").atomic(Atomic.ADD, array, index, value)
 
 
 def atomic_and(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] &= value` in one step."""
+    """Do `array[index] &= value` atomically, and return the element's old value."""
     return _thread("atomic_and").atomic(Atomic.AND, array, index, value)
 
 
 def atomic_or(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] |= value` in one step."""
+    """Do `array[index] |= value` atomically, and return the element's old value."""
     return _thread("atomic_or").atomic(Atomic.OR, array, index, value)
 
 
 def atomic_xor(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] ^= value` in one step."""
+    """Do `array[index] ^= value` atomically, and return the element's old value."""
     return _thread("atomic_xor").atomic(Atomic.XOR, array, index, value)
 
 
 def atomic_min(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] = np.minimum(array[index], value)` in one step."""
+    """Do `array[index] = np.minimum(array[index], value)` atomically, and return the element's old value."""
     return _thread("atomic_min").atomic(Atomic.MIN, array, index, value)
 
 
 def atomic_max(array: Any, index: Any, value: Any) -> Any:
-    """Do `array[index] = np.maximum(array[index], value)` in one step."""
+    """Do `array[index] = np.maximum(array[index], value)` atomically, and return the element's old value."""
     return _thread("atomic_max").atomic(Atomic.MAX, array, index, value)
 
 
 def atomic_exchange(array: Any, index: Any, value: Any) -> Any:
-    """Read `array[index]` and store `value` there, in one step."""
+    """Do `array[index] = value` atomically, and return the element's old value."""
     return _thread("atomic_exchange").atomic(Atomic.EXCHANGE, array, index, value)
 
 
 def atomic_cas(array: Any, index: Any, expected: Any, value: Any) -> Any:
-    """Store `value` at `array[index]` if that element has the bits of `expected`, in one step."""
+    """Compare and swap: atomically store `value` in `array[index]` if that has the bits of `expected`.
+
+    Return the element's old value, whether or not it was replaced.
+    """
     return _thread("atomic_cas").atomic(Atomic.CAS, array, index, value, expected)

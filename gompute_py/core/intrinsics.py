@@ -26,7 +26,7 @@ def _scalar(value: Any) -> Any:
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """Return `a * b + c`, rounded once. A kernel fuses a multiplication and an addition only here."""
+    """Return `a * b + c`, rounded once. A kernel never fuses a multiplication and an addition otherwise."""
     from fractions import Fraction  # Only plain Python needs it, and it would slow every start.
 
     with np.errstate(all="ignore"):

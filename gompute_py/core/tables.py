@@ -14,9 +14,10 @@ _MAX_AXES = 8
 
 
 class Array(Protocol[_T_co]):
-    """The annotation of a parameter that is a read-only array, as in `table: g.Array[g.f32]`.
+    """The annotation for an array that a kernel receives whole, as in `table: g.Array[g.f32]`.
 
-    `g.Array[g.f32, 2]` has two axes. A raw kernel may write to an array that it takes by position.
+    `g.Array[g.f32]` has one axis, and `g.Array[g.f32, 2]` has two. The most is eight. The array is read-only,
+    except that a raw kernel may write to one that it takes by position.
     """
 
     def __class_getitem__(cls, key: Any) -> GenericAlias:

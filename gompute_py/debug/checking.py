@@ -28,12 +28,18 @@ _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 
 
 def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
-    """Compares each available GPU with the CPU bit for bit, and the CPU with `spec.reference`.
+    """Run one call everywhere, and raise `AssertionError` at the first difference in the results.
 
-    Raises AssertionError at the first difference. Against the reference, integers must be equal, and
-    floats within the keywords `rtol` and `atol`, unless the spec has parameters of those names.
-    An element on which plain Python raises, as `math.log(0)` does, has no reference and is passed over.
-    A raw kernel is given as `spec[grid, block]`, and the arrays that it writes are compared.
+    Each available GPU must match the CPU bit for bit. The CPU must match `spec.reference` exactly for
+    integers, and within a tolerance for floats. An element on which plain Python raises, as `math.log(0)`
+    does, is not compared with the reference.
+
+    Args:
+        spec: The spec to check. Give a raw kernel as `spec[grid, block]`, to compare the arrays that it
+            writes.
+        *inputs: The inputs of the call.
+        **params: The parameters of the call. `rtol` and `atol` set the tolerance, unless the spec has
+            parameters with those names.
     """
     inputs, params = to_host(inputs), {name: to_host(value) for name, value in params.items()}
     if isinstance(spec, Launcher):

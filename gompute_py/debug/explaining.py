@@ -13,10 +13,13 @@ from gompute_py.ops.map import Map
 
 
 def explain(function: Callable[..., Any], /, *dtypes: Any) -> str:
-    """Returns a list of all that keeps a function or a spec from compiling, each with its line and a fix.
+    """Return a text that lists everything that keeps a function from compiling, each with its line and a fix.
 
-    `dtypes` are the types of the unannotated inputs, in order, or one for all that have no default. They are
-    f64 if none is given. Any other input takes its default, and a parameter with neither is a Python float.
+    Args:
+        function: A plain function or a spec.
+        *dtypes: The types of the unannotated inputs in order, or one type for all of those that have no
+            default. If none is given, the type is f64. Any other input takes its default value. A parameter
+            with no annotation and no default counts as a Python float.
     """
     try:
         options = Options(None, 256, None, callers_scope())

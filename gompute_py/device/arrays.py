@@ -30,10 +30,12 @@ _MAX_BYTES, _MAX_AXES = 2**62, 64
 
 
 class DeviceArray(DeviceArrayBase):
-    """An array in a device's memory, which goes back to a pool with the last reference to it.
+    """An array in a device's memory. `g.to_device`, `g.from_dlpack` and `kernel.alloc` make one.
 
-    `to_device`, `from_dlpack` and `kernel.alloc` make one. Slices share its memory. A method with no
-    `stream` waits for all earlier work on the array, and for its own.
+    The array supports basic indexing and assignment, but no arithmetic. Other libraries can share its memory
+    through DLPack or `__cuda_array_interface__`. The memory returns to a pool when the last reference to the
+    array or to a view of it is dropped. A copy that is given no `stream` waits for all earlier work on the
+    array, and then for its own work.
     """
 
     __slots__ = ()
@@ -43,35 +45,42 @@ class DeviceArray(DeviceArrayBase):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """This tuple gives the length of each axis."""
         return self._storage.layout.shape
 
     @property
     def dtype(self) -> DType:
+        """This is the NumPy dtype of the elements."""
         return self._storage.layout.dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """The strides are in bytes, as NumPy's are."""
+        """This tuple gives the step along each axis in bytes, as in NumPy."""
         return self._storage.layout.strides
 
     @property
     def ndim(self) -> int:
+        """This is the number of axes."""
         return self._storage.layout.ndim
 
     @property
     def size(self) -> int:
+        """This is the number of elements."""
         return int(self._storage.layout.size)
 
     @property
     def nbytes(self) -> int:
+        """This is the total size of the elements in bytes."""
         return int(self._storage.layout.nbytes)
 
     @property
     def backend(self) -> Backend:
+        """This is the `Backend` of the device that holds the array."""
         return self._storage.context.place[0]
 
     @property
     def device(self) -> int:
+        """This is the number of the device that holds the array."""
         return self._storage.context.place[1]
 
     def __len__(self) -> int:
@@ -89,24 +98,26 @@ class DeviceArray(DeviceArrayBase):
     # Views.
 
     def __getitem__(self, key: Any) -> "DeviceArray":
-        """Returns a view, chosen by integers, slices, None and an ellipsis. One element is a 0-d array."""
+        """Return the view that integers, slices, `None` and `...` select. One element is a 0-d array."""
         items = key if isinstance(key, tuple) else (key,)
         return self._part(
             lambda ghost: ghost[(*map(_index, items), *[...] * (not any(item is ... for item in items)))]
         )
 
     def reshape(self, *shape: Any) -> "DeviceArray":
-        """Returns a view with another shape. The array must be C-contiguous."""
+        """Return a view with another shape. Raise `ValueError` if the array is not C-contiguous."""
         if not view_of(self, "the array").is_dense():  # NumPy might copy it
             raise ValueError("only a C-contiguous device array can be reshaped. Reshape its .copy()")
         return self._part(lambda ghost: ghost.reshape(shape[0] if len(shape) == 1 else shape))
 
     def transpose(self, *axes: Any) -> "DeviceArray":
+        """Return a view with its axes in the given order, or reversed if no order is given."""
         order = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
         return self._part(lambda ghost: ghost.transpose(order or range(self.ndim)[::-1]))
 
     @property
     def T(self) -> "DeviceArray":
+        """This is a view with the axes reversed."""
         return self.transpose()
 
     def _part(self, cut: Callable[[Array], Array]) -> "DeviceArray":
@@ -120,9 +131,12 @@ class DeviceArray(DeviceArrayBase):
     # Copies.
 
     def to_host(self, out: Any = None, *, stream: Any = None) -> Any:
-        """Returns an ndarray, or fills and returns `out`, of the same shape and dtype.
+        """Copy the array to the host, and return a new ndarray or `out`.
 
-        With a `stream` it does not wait, and needs a C-contiguous `out`, which is best pinned.
+        Args:
+            out: A host array of the same shape and dtype to fill.
+            stream: A stream on which to queue the copy without waiting. This needs a C-contiguous `out`,
+                ideally from `g.pinned_empty`.
         """
         target = None if out is None else self._checked_target(out)
         if stream is not None and (target is None or not target.flags.c_contiguous):
@@ -162,9 +176,12 @@ class DeviceArray(DeviceArrayBase):
             work.submit()
 
     def copy_from(self, source: Any, *, stream: Any = None) -> None:
-        """Takes the values of a number, or of a host or device array of this shape that casts safely.
+        """Overwrite the array with the values of `source`.
 
-        With a `stream` it does not wait. A host array must then be C-contiguous and of this dtype.
+        Args:
+            source: A number, or a host or device array of the same shape whose dtype casts safely.
+            stream: A stream on which to queue the copy without waiting. A host array must then be
+                C-contiguous and have the same dtype.
         """
         path, on_device = "copy_from: the source", is_on_device(source)
         if on_device and place_of(source, path, self._storage.context) != self._storage.context.place:
@@ -194,10 +211,11 @@ class DeviceArray(DeviceArrayBase):
                 raise ValueError(f"{path} must be C-contiguous and {self.dtype} to be copied on a stream")
 
     def __setitem__(self, key: Any, source: Any) -> None:
+        """Copy `source` into the view `array[key]`, as `copy_from` does."""
         self[key].copy_from(source)
 
     def copy(self) -> "DeviceArray":
-        """Returns a new C-contiguous array on the same device."""
+        """Return a C-contiguous copy on the same device."""
         view_of(self, "the array")
         result = allocate_array(self._storage.context, self.shape, self.dtype)
         result.copy_from(self)
@@ -209,7 +227,7 @@ class DeviceArray(DeviceArrayBase):
         return self.copy()
 
     def item(self) -> Any:
-        """Returns the array's one element as a Python number."""
+        """Return the only element as a Python number. Raise `ValueError` if the size is not 1."""
         if self.size != 1:
             raise ValueError(f"only an array of one element is a number, and this has {self.size}")
         return self.to_host().item()
@@ -235,8 +253,10 @@ class DeviceArray(DeviceArrayBase):
     __hash__ = object.__hash__
 
     def free(self) -> None:
-        """Ends this array and every view of its memory, now. Work in flight, a Graph or another library
-        that has the memory keeps it for as long as it needs. It is safe to call twice.
+        """Release the memory now, after which the array and its views cannot be used.
+
+        Work in flight, a `Graph` or another library that shares the memory keeps it for as long as necessary.
+        It is safe to call this twice.
         """
         self._storage.claim.buffer = None
 
@@ -343,7 +363,10 @@ def allocate_array(context: Context, shape: Any, dtype: Any) -> DeviceArray:
 
 
 def to_device(array: Any, backend: Backend | str, device: int = 0) -> DeviceArray:
-    """Returns a C-contiguous copy of a host or device array, on "cuda", "hip" or "cpu"."""
+    """Copy a host or device array to a device, and return it as a C-contiguous `DeviceArray`.
+
+    `backend` and `device` are as for `g.Kernel`.
+    """
     context, source = context_for(backend, device), array
     if is_on_device(array):
         refuse_in_capture("to_device of a device array waits")
@@ -360,9 +383,10 @@ def to_device(array: Any, backend: Backend | str, device: int = 0) -> DeviceArra
 
 
 def from_dlpack(array: Any) -> DeviceArray:
-    """Returns a DeviceArray on another library's memory, through DLPack or the CUDA array interface.
+    """Return a `DeviceArray` that shares the memory of another library's array, without a copy.
 
-    Later work on it comes after the work that the other library has pending now.
+    The array must support DLPack or `__cuda_array_interface__`, or this raises `TypeError`. Later work on the
+    result runs after the work that the other library has already queued.
     """
     path = "from_dlpack: the array"
     if isinstance(array, DeviceArray):
@@ -390,9 +414,10 @@ def to_host(value: Any) -> Any:
 
 
 def pinned_empty(shape: Any, dtype: Any, backend: Backend | str, device: int = 0) -> Array:
-    """Returns an ndarray in page-locked memory, which a GPU copies faster, and while it computes.
+    """Return an uninitialised ndarray in page-locked memory.
 
-    The memory is ordinary on the CPU, and under a driver that has no such memory.
+    A GPU copies such memory faster, and can do so while it computes. `backend` and `device` are as for
+    `g.Kernel`. The result is ordinary memory on the CPU, and under a driver that cannot pin memory.
     """
     context, element = context_for(backend, device), dtype_named(dtype)
     extents, driver = _checked_shape(shape, element), context.driver
@@ -407,7 +432,7 @@ def pinned_empty(shape: Any, dtype: Any, backend: Backend | str, device: int = 0
 
 
 def release_memory() -> int:
-    """Gives every GPU's pooled memory back to its driver, for other libraries to use. Returns the bytes."""
+    """Give every GPU's pooled memory back to its driver, and return the number of bytes released."""
     total = 0
     for context in list(CONTEXTS.values()):
         with suppress(DriverError), context.driver.current():  # a device that has faulted has none to give

@@ -60,10 +60,11 @@ def _capture(context: Context, batch: Batch) -> _Executable | None:
 
 
 class Graph(ProcessLocal):
-    """Launches and copies on one device, captured once and replayed with one call to the driver.
+    """A sequence of launches and copies on one device, captured once and replayed with one driver call.
 
-    Inside `with g.Graph() as graph:` this thread's launches are checked and kept, and do not run. The
-    graph keeps their arrays, and their parameters' values. A driver with no graphs gets them one by one.
+    Inside `with g.Graph() as graph:`, the calling thread's launches and copies are checked and recorded, but
+    do not run. A call that would wait raises `ValueError` there. The graph keeps the recorded arrays alive,
+    and fixes the parameters' values. If the driver has no graphs, a replay issues the launches one by one.
     """
 
     def __init__(self) -> None:
@@ -114,7 +115,11 @@ class Graph(ProcessLocal):
         self._work, self._state = work, "ready"
 
     def replay(self, stream: Any = None) -> None:
-        """Puts the work on a stream, and does not wait. Replays on different streams must not overlap."""
+        """Queue the captured work on `stream`, or on the default stream, without waiting.
+
+        Replays on different streams must not overlap. Raise `ValueError` if the graph's `with` block has not
+        ended, or if the graph is closed.
+        """
         if self._plans.replay((), None, {}, stream) is NotImplemented:
             self._plans.record(partial(self._check_replay, stream))
 
@@ -132,7 +137,7 @@ class Graph(ProcessLocal):
             work.submit()
 
     def close(self) -> None:
-        """Lets go of its arrays, once any replay has ended. It is safe to call twice."""
+        """Release the graph's arrays once any replay has finished. It is safe to call this twice."""
         self._work, self._replay, self._state = Batch(), None, "closed"
         self._plans.clear()
 

@@ -17,10 +17,14 @@ class ProcessLocal:
 
 
 class Stream(StreamBase, ProcessLocal):
-    """A queue of work on one device, which runs in order, and beside that of other streams.
+    """A queue of work on one device. Its work runs in order, and may overlap that of other streams.
 
-    With `handle`, which is anything that `stream=` takes, it stands for a stream of the caller's.
-    On the CPU all work is done as it is given.
+    A stream is a context manager. On the CPU, all work runs as soon as it is queued. `backend` and `device`
+    are as for `g.Kernel`.
+
+    Args:
+        handle: An existing stream to wrap instead of making a new one. It may be anything that
+            `kernel.launch` takes as its `stream`.
     """
 
     def __init__(self, backend: Backend | str, device: int = 0, *, handle: Any = None) -> None:
@@ -31,7 +35,7 @@ class Stream(StreamBase, ProcessLocal):
 
     @property
     def handle(self) -> int:
-        """The driver's handle, for other libraries. It is valid while the stream is open."""
+        """This is the driver's handle as an integer, for other libraries. It is valid until `close`."""
         queue = queue_for(self, self._context)
         queue.lent = bool(queue.handle)
         return int(queue.handle)
@@ -40,7 +44,7 @@ class Stream(StreamBase, ProcessLocal):
         return 0, self.handle
 
     def synchronize(self) -> None:
-        """Waits for its work. Raises the IndexError or the like of any launch on it."""
+        """Wait for the stream's work. Raise the error of any launch on it that faulted."""
         refuse_in_capture("synchronize waits")
         context, queue = self._context, queue_for(self, self._context)
         with context.driver.current():
@@ -53,16 +57,16 @@ class Stream(StreamBase, ProcessLocal):
                     flag.check()
 
     def done(self) -> bool:
-        """Returns whether all of the stream's work has ended."""
+        """Return whether all of the stream's work has finished, without waiting."""
         with self._context.driver.current():
             return self._context.driver.is_done(Command.QUERY_STREAM, queue_for(self, self._context).handle)
 
     def record(self) -> "Event":
-        """Returns a new event, recorded at the end of the stream's present work."""
+        """Return a new `Event` that marks the end of the work queued so far."""
         return Event(*self._context.place).record(self)
 
     def wait(self, other: "Event | Stream") -> None:
-        """Makes its later work wait for an event, or for the work that another stream has now."""
+        """Make the stream's later work wait for an `Event`, or for the work queued so far on a `Stream`."""
         if not isinstance(other, Event | Stream):
             raise TypeError(f"a stream waits for a g.Event or a g.Stream, not {other!r}")
         if isinstance(other, Event):
@@ -76,7 +80,7 @@ class Stream(StreamBase, ProcessLocal):
             point.precede(queue_for(self, self._context).handle)
 
     def close(self) -> None:
-        """Releases the stream, whose remaining work goes on. It is safe to call twice."""
+        """Release the stream. Work that is already queued still runs. It is safe to call this twice."""
         self._queue = self._owner = None
 
     def __enter__(self) -> Self:
@@ -90,14 +94,21 @@ class Stream(StreamBase, ProcessLocal):
 
 
 class Event(ProcessLocal):
-    """A point in a stream's work, to wait for or to time."""
+    """A point in a stream's work, which you can wait for or time.
+
+    `backend` and `device` are as for `g.Kernel`. Until `record` is called, the other methods raise
+    `ValueError`.
+    """
 
     def __init__(self, backend: Backend | str, device: int = 0) -> None:
         self._context = context_for(backend, device)
         self._handle: EventHandle | None = None
 
     def record(self, stream: Any = None) -> Self:
-        """Moves the event to the end of the work that a stream has now. Returns itself."""
+        """Move the event to the end of the work queued so far on `stream`, and return the event.
+
+        With no `stream`, the event is recorded on the default stream.
+        """
         refuse_in_capture("an event marks one moment")
         queue = queue_for(stream, self._context)
         with self._context.driver.current():
@@ -110,16 +121,21 @@ class Event(ProcessLocal):
         return self._handle
 
     def synchronize(self) -> None:
+        """Wait until the work before the event has finished."""
         refuse_in_capture("synchronize waits")
         with self._context.driver.current():
             self._recorded().wait()
 
     def done(self) -> bool:
+        """Return whether the work before the event has finished, without waiting."""
         with self._context.driver.current():
             return self._recorded().is_reached()
 
     def seconds_since(self, start: "Event") -> float:
-        """Waits for both events, and returns the time between them by the device's clock."""
+        """Wait for both events, and return the seconds from `start` to this one by the device's clock.
+
+        Raise `ValueError` if the events are on different devices.
+        """
         if not isinstance(start, Event):
             raise TypeError(f"start must be a g.Event, not {start!r}")
         end, first = self._recorded(), _handle_of(start)

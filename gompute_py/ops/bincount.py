@@ -107,9 +107,15 @@ def bincount(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """A spec that counts how often a function gives each of 0 to `bins - 1`, or with none, its input does.
+    """Make a spec that counts how often each integer from 0 to `bins - 1` occurs, as an i64 array.
 
-    Any other number raises IndexError, or is dropped with `out_of_range="skip"`. It works as a decorator.
+    This works as a decorator. `name`, `block_size` and `dtypes` are as for `g.map`.
+
+    Args:
+        function: A function whose results are counted. Without it, the spec counts its one input.
+        bins: The number of bins.
+        out_of_range: With `"raise"`, any other integer makes the call raise `IndexError`. With `"skip"`, it
+            is not counted.
     """
     options = Options(name, block_size, dtypes, callers_scope())
     return over_elements(Bincount, function, options, Count(check_bins(bins), skips(out_of_range)))

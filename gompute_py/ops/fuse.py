@@ -24,11 +24,16 @@ def fuse(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """One spec that passes each map's results to the next as its inputs, with no array between them.
+    """Make one spec that runs several stages in a single loop, with no array between them.
 
-    It takes the first stage's inputs, and the parameters of all. Stages that name the same parameter
-    share its value. A stage may be a plain function, and one may be a row kernel or a stencil. Or else the
-    last may be a reduction, a scan, a bincount or a histogram.
+    Each stage's results are the next stage's inputs. The new spec takes the first stage's inputs and the
+    parameters of every stage. Stages that name the same parameter share its value. `name`, `block_size` and
+    `dtypes` are as for `g.map`.
+
+    Args:
+        *stages: Maps or plain functions, with at most one spec of another kind. That one may be a row kernel
+            or a stencil in any position, or a reduction, a scan, a bincount or a histogram at the end. Any
+            other arrangement raises `TypeError`.
     """
     if not stages:
         raise TypeError("fuse needs at least one spec")

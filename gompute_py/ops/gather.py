@@ -65,9 +65,15 @@ def gather(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """A spec whose call `(src, idx)` gives `src[idx]`, for a 1-D `src`.
+    """Make a spec whose call `spec(src, idx)` returns `src[idx]`, for a 1-D array `src`.
 
-    A bad index raises IndexError. With `out_of_range="skip"` it leaves its slot of `out` alone, or 0.
+    `name` and `block_size` are as for `g.map`.
+
+    Args:
+        out_of_range: With `"raise"`, an index that is out of range makes the call raise `IndexError`. With
+            `"skip"`, that element of `out` is left unchanged, or is 0 in a new result.
+        dtypes: The types to compile ahead. Each entry is a pair of dtypes for `src` and `idx`, or one dtype
+            for `src` with i64 indices.
     """
     function = _take_or_keep if skips(out_of_range) else _take
     return KernelSpec(Gather, function, Options("gather" if name is None else name, block_size, dtypes, {}))

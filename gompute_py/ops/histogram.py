@@ -39,9 +39,15 @@ def histogram(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """A spec for the counts that `np.histogram` gives of a function's results or, with none, of its input.
+    """Make a spec that computes the counts of `np.histogram`, as an i64 array.
 
-    A NaN, and a value outside the range, is in no bin. It works as a decorator.
+    This works as a decorator. `name`, `block_size` and `dtypes` are as for `g.map`.
+
+    Args:
+        function: A function whose results are counted. Without it, the spec counts its one input.
+        bins: The number of bins, which all have the same width.
+        range: The finite limits of the bins, as `(low, high)`. A value outside them, or a NaN, is not
+            counted.
     """
     limits = tuple(range) if isinstance(range, tuple | list | np.ndarray) else ()
     if len(limits) != 2 or not all((kind := type_of_number(x)) and kind.kind in "iuf" for x in limits):

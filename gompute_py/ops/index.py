@@ -16,7 +16,10 @@ from gompute_py.plan.values import apply, examine, peek
 
 
 def index(n: int, dtype: Any = np.int64) -> Index:
-    """An input that acts as `np.arange(n, dtype=dtype)` and takes no memory."""
+    """Return an input for a kernel that acts as `np.arange(n, dtype=dtype)` and takes no memory.
+
+    `dtype` is an integer type, f32 or f64. Raise `OverflowError` if `n - 1` does not fit an integer `dtype`.
+    """
     length, element = whole_number(n, "n"), dtype_named(dtype)
     if not can_count(element):
         raise TypeError(f"an index is of an integer type, f32 or f64, not {short_name(element)}")

@@ -94,13 +94,21 @@ def map(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec | Callable[[Callable[..., Any]], KernelSpec]:
-    """Makes a scalar function an elementwise kernel. It works as a decorator, with or without options.
+    """Make a spec that applies a function to each element of its inputs, which broadcast as in NumPy.
 
-    Positional arguments are elements, and keyword-only ones are parameters. `block_size` is the
-    threads in a GPU block. `dtypes` lists the types of unannotated inputs to build ahead.
+    This works as a decorator, with or without options. Nothing is compiled until the spec is used. A call of
+    the spec returns an array, or a tuple of arrays if the function returns a tuple.
 
-    With a `signature` such as "(n),(n)->()", the function takes and gives rows, as a generalised ufunc does.
-    A call then takes `axis` and `keepdims`. What numba's `guvectorize` gives brings its own signature.
+    Args:
+        function: The kernel. Its positional arguments are elements, and its keyword-only arguments are
+            parameters, which have one value for the whole call.
+        signature: A generalised ufunc's signature, such as `"(n),(n)->()"`. With one, the function takes and
+            returns whole rows, and a call also takes `axis` and `keepdims`. A function from
+            `numba.guvectorize` brings its own signature.
+        name: The name in messages and profilers. The default is the function's name.
+        block_size: The number of threads in a GPU block, from 1 to 1024. Results never depend on it.
+        dtypes: The types of the unannotated inputs to compile for when a handle opens or a bundle is built.
+            Each entry is one dtype for all of those inputs, or a tuple with one for each.
     """
     options = Options(name, block_size, dtypes, callers_scope())
     cores = None if signature is None else parse_signature(signature)

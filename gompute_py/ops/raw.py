@@ -124,11 +124,20 @@ class Launcher:
         return grid + block
 
     def __call__(self, /, *args: Any, **params: Any) -> None:
-        """Runs the grid on host arrays or on device arrays, and waits for it."""
+        """Run the grid on host arrays or on device arrays, wait for it, and return None.
+
+        The arguments are those of the kernel's function. Raise `IndexError` if a thread indexed an array out
+        of bounds.
+        """
         self._runner.run(_RUN_GRID, args, self._extents(args, params), params)
 
     def launch(self, /, *args: Any, stream: Any = None, **params: Any) -> None:
-        """Puts the grid on a stream, with no wait and no copy. An IndexError comes at `synchronize`."""
+        """Queue the grid on a stream, without waiting and without copying any array.
+
+        The arrays must be device arrays, and `stream` is as for `kernel.launch`. A fault, such as an
+        `IndexError`, is raised by the next `synchronize`. Only a handle's launcher can launch, and a spec's
+        raises `TypeError`.
+        """
         if self._owner is self._operation.spec:
             raise TypeError(
                 f"{self._operation.name}: launch needs a handle to synchronize. "
@@ -137,7 +146,7 @@ class Launcher:
         self._runner.run(_LAUNCH_GRID, args, self._extents(args, params), params, stream)
 
     def reference(self, /, *args: Any, **params: Any) -> None:
-        """The same launch in plain Python, a thread at a time, where `print` and a debugger work."""
+        """Run the grid in plain Python, one thread at a time, so that `print` and a debugger work."""
         self._operation.reference_grid(self._geometry, args, params)
 
     def __repr__(self) -> str:
@@ -155,7 +164,12 @@ class RawSpec(KernelSpec):
     _definition: RawKernel
 
     def __getitem__(self, key: Any) -> Launcher:
-        """`spec[grid, block](...)` runs the kernel where its arrays are."""
+        """Return a raw kernel's launcher for `spec[grid, block]`. It runs where its arrays are.
+
+        `grid` counts blocks and `block` counts threads. Each is an integer or a tuple of up to three, with
+        `x` first. `grid` may also be a function that computes the grid from the kernel's arguments.
+        `spec[grid]` uses the spec's `block_size`. Only a spec from `g.raw` can be indexed.
+        """
         return Launcher(self._definition, self, self._runner, key)
 
     def __iter__(self) -> Iterator[NoReturn]:
@@ -193,10 +207,15 @@ def raw(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> RawSpec | Callable[[Callable[..., None]], RawSpec]:
-    """Makes a function a kernel that each thread of a grid runs. Launch it as `spec[grid, block](...)`.
+    """Make a spec whose function runs once in each thread of a grid, as a CUDA kernel does.
 
-    It may write to its positional `g.Array` arguments. `block_size` is the block of `spec[grid]`, and
-    `dtypes` lists the element types of unannotated arrays to build ahead.
+    This works as a decorator, with or without options. Run the spec as `spec[grid, block](...)`.
+
+    Args:
+        function: The kernel. It may write to the arrays among its positional arguments.
+        name: The name in messages and profilers. The default is the function's name.
+        block_size: The number of threads in a block when a launch gives only `spec[grid]`.
+        dtypes: The element types of the unannotated arrays to compile ahead, as for `g.map`.
     """
     options = Options(name, block_size, dtypes, callers_scope())
     return (lambda function: _spec(function, options)) if function is None else _spec(function, options)

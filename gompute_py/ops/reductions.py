@@ -59,12 +59,19 @@ def reduce(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> Any:
-    """A spec that combines all elements, or all results of the function `of`, into one value.
+    """Make a spec that combines all the elements into one value, with a function of your own.
 
-    `combine` takes two accumulators, and must be associative and commutative. An accumulator is a
-    number or a tuple of them, like `identity`, in the type that all promote to.
-    Without `combine`, this decorates it. Without `of`, the spec may itself decorate that function.
-    A call takes `axis`, `keepdims` and `where`, as NumPy's reductions do.
+    A call of the spec takes `axis`, `keepdims` and `where`, as NumPy's reductions do. `name`, `block_size`
+    and `dtypes` are as for `g.map`.
+
+    Args:
+        combine: An associative and commutative function that combines two accumulators into one. If it is
+            left out, `reduce` returns a decorator for it.
+        identity: The result for an empty input, which is required. It is a number or a tuple of numbers, as
+            each accumulator is. The accumulator's types are promoted from those of the identity, the elements
+            and the result of `combine`.
+        of: A function whose results are reduced. Without it, the spec reduces its one input, and can also
+            decorate such a function.
     """
     check_identity(identity)
     scope = callers_scope()
@@ -124,9 +131,12 @@ def _standard(
     vars(constructor)["__signature__"] = signature.replace(parameters=shown)
     constructor.__name__ = constructor.__qualname__ = title
     constructor.__doc__ = (
-        f"A spec for `np.{title}` of a function's results or, with no function, of its input."
-        + f" With `skipna`, it is `np.nan{title}`." * ("skipna" in takes)
-        + " It works as a decorator, with or without options. A call takes `axis`, `keepdims` and `where`."
+        f"Make a spec that computes `np.{title}` of a function's results, or of its input if there is no "
+        "function.\n\nThis works as a decorator, with or without options. A call of the spec takes `axis`, "
+        "`keepdims` and `where`.\n"
+        + f"With `skipna=True`, the spec computes `np.nan{title}`.\n" * ("skipna" in takes)
+        + "The divisor is the number of elements minus `ddof`.\n" * ("ddof" in takes)
+        + "`name`, `block_size` and `dtypes` are as for `g.map`."
     )
     return constructor
 

@@ -202,10 +202,11 @@ def scan(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> Any:
-    """A spec that gives the running totals of its input, or of the results of the function `of`.
+    """Make a spec that computes running totals, with a function of your own.
 
-    Its arguments are those of `reduce`, but `combine` need only be associative: its first accumulator always
-    holds the earlier elements. A call takes `axis`, as `np.cumsum` does.
+    The arguments are those of `g.reduce`, and `identity` is required. `combine` must be associative, but need
+    not be commutative, because its first argument always holds the earlier elements. A call of the spec takes
+    `axis`, as `np.cumsum` does.
     """
     check_identity(identity)
     options = Options(name, block_size, dtypes, callers_scope())
@@ -225,10 +226,11 @@ def cumsum(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """A spec for `np.cumsum` of a function's results or, with no function, of its input.
+    """Make a spec that computes `np.cumsum` of a function's results, or of its input if there is no function.
 
-    With `skipna`, it is `np.nancumsum`. It works as a decorator, with or without options.
-    A call takes `axis`.
+    This works as a decorator, with or without options. With `skipna=True`, the spec computes `np.nancumsum`.
+    A call of the spec takes `axis`, and gives a flat result without it. `name`, `block_size` and `dtypes` are
+    as for `g.map`.
     """
     recipe = recipes.Scan(UfuncFold(np.add, check_skipna(skipna)))
     return over_elements(CumulativeSum, function, Options(name, block_size, dtypes, callers_scope()), recipe)

@@ -126,9 +126,14 @@ def scatter(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec:
-    """A spec whose call `(src, idx, out=out)` does `out[idx] = src`. Among duplicates, the last wins.
+    """Make a spec whose call `spec(src, idx, out=out)` does `out[idx] = src`, for a 1-D array `out`.
 
-    A bad index raises IndexError before anything is written, or is passed over with `out_of_range="skip"`.
+    If an index occurs more than once, the last one in C order wins. `name`, `block_size` and `dtypes` are as
+    for `g.gather`.
+
+    Args:
+        out_of_range: With `"raise"`, an index that is out of range makes the call raise `IndexError` before
+            it writes anything. With `"skip"`, that element is ignored.
     """
     kind = SkippingScatter if skips(out_of_range) else Scatter
     return KernelSpec(

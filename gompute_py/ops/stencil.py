@@ -219,10 +219,16 @@ def stencil(
     block_size: int = 256,
     dtypes: Iterable[Any] | None = None,
 ) -> KernelSpec | Callable[[Callable[..., Any]], KernelSpec]:
-    """Makes a function of an element's neighbours a kernel. It works as a decorator, with or without options.
+    """Make a spec that computes each element of its result from the input's neighbouring elements.
 
-    The function indexes its inputs by offsets from the element, as in `a[-1, 0]`. Those apply to the last
-    axes, unless a call gives `axis`. `mode` and `cval` say what lies past an edge, as in scipy.ndimage.
+    This works as a decorator, with or without options. `name`, `block_size` and `dtypes` are as for `g.map`.
+
+    Args:
+        function: The kernel. It indexes each input by offsets from the current element, as in `a[-1, 0]`. The
+            offsets apply to the last axes, unless a call gives `axis`.
+        mode: What lies beyond an edge, as in `scipy.ndimage`. It is `"reflect"`, `"mirror"`, `"nearest"`,
+            `"wrap"` or `"constant"`.
+        cval: The value beyond an edge when `mode` is `"constant"`.
     """
     if not (isinstance(mode, str) and mode in PADDING):
         raise ValueError(f"mode must be one of {', '.join(map(repr, PADDING))}, not {mode!r}")

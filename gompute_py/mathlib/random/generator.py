@@ -15,10 +15,14 @@ DTYPES = F32, F64
 
 @tagged("Random")
 class Random:
-    """A Philox4x32-10 generator, which gives the same numbers in a kernel on any backend and in plain Python.
+    """A generator of random numbers, which gives the same numbers on every backend and in plain Python.
 
-    Make one inside the kernel, and give each element a `stream` of its own, such as an input from `g.index`.
-    The seed and the stream are integers, which count modulo 2**64.
+    Make the generator inside the kernel. Its algorithm is Philox4x32-10.
+
+    Args:
+        seed: An integer, which is taken modulo 2**64.
+        stream: An integer that selects one of the seed's independent sequences, also modulo 2**64. Give each
+            element its own stream, such as an input from `g.index`.
     """
 
     def __init__(self, seed: SupportsIndex, stream: SupportsIndex) -> None:
@@ -26,27 +30,36 @@ class Random:
 
     @tagged("Random.bits")
     def bits(self) -> Any:
-        """Return the next word of the stream, as a u32."""
+        """Return the next 32 random bits, as a u32."""
         return self._draw(draws.bits)
 
     @tagged("Random.uniform")
     def uniform(self, low: Any = 0, high: Any = 1, *, dtype: Any = np.float64) -> Any:
-        """Return an f32 or an f64 from `low` up to `high`, which is left out."""
+        """Return a uniform float from `low` up to but not including `high`. `dtype` is f32 or f64."""
         return self._draw(draws.uniform, *_reals("uniform", dtype, low, high))
 
     @tagged("Random.normal")
     def normal(self, loc: Any = 0, scale: Any = 1, *, dtype: Any = np.float64) -> Any:
-        """Return an f32 or an f64 from the normal distribution with this mean and standard deviation."""
+        """Return a float from the normal distribution with mean `loc` and standard deviation `scale`.
+
+        `dtype` is f32 or f64. Raise `ValueError` if `scale` is negative.
+        """
         return self._draw(draws.normal, *_reals("normal", dtype, loc, scale))
 
     @tagged("Random.exponential")
     def exponential(self, scale: Any = 1, *, dtype: Any = np.float64) -> Any:
-        """Return an f32 or an f64 from the exponential distribution with this mean."""
+        """Return a float from the exponential distribution with mean `scale`.
+
+        `dtype` is f32 or f64. Raise `ValueError` if `scale` is negative.
+        """
         return self._draw(draws.exponential, *_reals("exponential", dtype, scale))
 
     @tagged("Random.integers")
     def integers(self, low: SupportsIndex, high: SupportsIndex) -> Any:
-        """Return an i64 from `low` up to `high`, which is left out. All are exactly as likely."""
+        """Return an i64 from `low` up to but not including `high`. Every value is equally likely.
+
+        Raise `ValueError` if `low >= high`, or if a bound does not fit i64.
+        """
         return self._draw(draws.integers, _integer(low), _integer(high))
 
     def _draw(self, distribution: Callable[..., tuple[draws.State, Any]], *args: Any) -> Any:
