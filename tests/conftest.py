@@ -1,4 +1,4 @@
-"""Backends for the tests: the stand-ins by default, and real GPUs with --gpu."""
+"""Backends for the tests: the stand-ins by default, real GPUs with --gpu, and neither with --cpu-only."""
 
 import dataclasses
 import gc
@@ -8,7 +8,6 @@ import sys
 import tempfile
 
 import pytest
-from llvmlite import binding
 
 import gompute_py as g
 from gompute_cpu.driver import CpuDevice
@@ -18,8 +17,7 @@ from tests.projects import Project
 pytest_plugins = ["tests.tiers"]
 
 GPUS = pytest.StashKey[list]()
-# The feature that shows a processor can run each level.
-CPU_LEVELS = {"x86-64-v2": "sse4.2", "x86-64-v3": "avx2"}
+CPU_LEVELS = ("x86-64-v2", "x86-64-v3")
 
 
 def pytest_addoption(parser, pluginmanager):
@@ -29,18 +27,28 @@ def pytest_addoption(parser, pluginmanager):
     parser.addoption(
         "--gpu", action="store_true", help="use real GPUs, not the stand-ins; fail if there is none"
     )
+    parser.addoption(
+        "--cpu-only", action="store_true", help="test no GPU backend; the stand-ins need Linux on x86-64"
+    )
     parser.addoption("--hip-arch", help="the arch of the HIP stand-in's device, such as gfx942")
+
+
+def _has_standins(config):
+    return not (config.getoption("--gpu") or config.getoption("--cpu-only"))
 
 
 def pytest_configure(config):
     os.environ["GOMPUTE_CACHE_DIR"] = ""  # a test that wants the cache names a folder of its own
-    if not config.getoption("--gpu"):
+    if _has_standins(config):
         hip = standins.install()["hip"]
         if arch := config.getoption("--hip-arch"):
             hip.DEFAULTS = hip.settings = dataclasses.replace(hip.DEFAULTS, devices=(arch,))
         config.stash[GPUS] = ["cuda", "hip"]
         return
     config.stash[GPUS], reasons = [], []
+    if config.getoption("--cpu-only"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = "-1"
+        return
     for name in ("cuda", "hip"):
         try:
             g.Kernel(g.map(lambda x: x), name).close()
@@ -63,6 +71,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_report_header(config):
+    if config.getoption("--cpu-only"):
+        return ["GPU backends: none"]
     kind = "real hardware" if config.getoption("--gpu") else "stand-ins"
     notes = ["The math library's conformance tests are left out, since mpmath is missing."] * _lacks_mpmath(
         config
@@ -86,7 +96,7 @@ def any_target(request, monkeypatch):
     """A backend's name, like `backend`. The CPU also comes with its code built for older levels."""
     if request.param not in CPU_LEVELS:
         return request.param
-    if not binding.get_host_cpu_features().get(CPU_LEVELS[request.param]):
+    if request.param not in CpuDevice().archs:
         pytest.skip(f"this processor cannot run {request.param}")
     monkeypatch.setattr(CpuDevice, "arch", request.param)
     return "cpu"
@@ -95,7 +105,7 @@ def any_target(request, monkeypatch):
 @pytest.fixture
 def drivers(request):
     """The stand-ins by backend name, each in its default state."""
-    if request.config.getoption("--gpu"):
+    if not _has_standins(request.config):
         pytest.skip("this test inspects or disturbs a stand-in")
     return standins.install()
 
@@ -130,7 +140,7 @@ def _freeze_older_objects():
 def _clean_state(request, monkeypatch):
     for variable in ("GOMPUTE_BACKENDS", "GOMPUTE_STRICT", "GOMPUTE_NUM_THREADS"):
         monkeypatch.delenv(variable, raising=False)
-    if not request.config.getoption("--gpu"):
+    if _has_standins(request.config):
         for standin in standins.install().values():
             standin.reset()
         g.release_memory()  # or an earlier test's idle blocks would stretch a stand-in's small memory

@@ -92,6 +92,7 @@ def run_python(source, env=None, python=sys.executable, cwd=ROOT):
         capture_output=True,
         text=True,
         timeout=300,
+        stdin=subprocess.DEVNULL,
     )
     assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
     return result

@@ -1,17 +1,23 @@
 """The CPU backend: a SIMD loop, loaded in process and spread over a thread pool."""
 
-import platform
+import sys
 
+from gompute_py.core.host import processor_family
 from gompute_py.core.interrupts import import_uninterrupted
 from gompute_py.core.targets import NATIVE, BackendInfo
 
 CPU_ARCHS = (NATIVE, "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")
+# The compiler puts this in each image's `.comment` section. Earlier releases kept only Linux's rules.
+PORTABLE_MARK = "gompute-py code for every system"
 
 
 def _auto_archs() -> list[str]:
     """Return every portable arch of this processor's family, so that a bundle suits older ones too."""
-    family = "aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64"
-    return [arch for arch in CPU_ARCHS if arch.startswith(family)]
+    return [arch for arch in CPU_ARCHS if arch.startswith(processor_family())]
+
+
+def _suits_system(image: bytes) -> bool:
+    return sys.platform == "linux" or PORTABLE_MARK.encode() in image
 
 
 def _cache_key(arch: str) -> str:
@@ -28,7 +34,7 @@ INFO = BackendInfo(
     example_archs=("x86-64-v3", "aarch64"),
     dlpack_devices=(1,),
     default_stream=None,
-    image_platform="linux",  # the portable archs follow Linux's ABI
+    suits_system=_suits_system,
     auto_archs=_auto_archs,
     cache_key=_cache_key,
 )

@@ -7,6 +7,7 @@ from gompute_cpu.kernel import CpuKernel
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.codegen.cpu.host import native_machine
 from gompute_py.core import settings
+from gompute_py.core.host import AARCH64
 from gompute_py.device.backend import Device, LoadedKernel
 from gompute_py.device.context import HOST
 
@@ -22,7 +23,7 @@ def _levels() -> tuple[str, ...]:
     """Return the portable archs that this processor runs, best first."""
     machine = native_machine()
     if not machine.is_x86:
-        return ("aarch64",) if machine.triple.startswith(("aarch64", "arm64")) else ()
+        return (AARCH64,)
     has = {name[1:] for name in machine.features.split(",") if name.startswith("+")}
     return tuple(takewhile(lambda level: has.issuperset(_X86_LEVELS[level]), _X86_LEVELS))[::-1]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,7 +21,7 @@ from gompute_py.device.parameters import Role
 from gompute_py.device.views import View
 from gompute_py.ir.layout import LINE, ROW_SHARES, SCRATCH_SUFFIX, cpu_fold_depth, row_lanes
 from gompute_py.ir.program import Interface
-from gompute_py.plan.linking import link
+from gompute_py.plan.linking import Library
 from gompute_py.plan.trace import ErrorHandler, Field, Trace
 from gompute_py.plan.values import Int, all_of, minimum
 
@@ -38,8 +37,7 @@ _SEGMENT_DEPTH = 4  # the most spans that a reduction takes at once, which bound
 _TUNE_FROM = 1 << 17  # elements, which take far longer than to look up their route
 _SPARE_COUNTS_BYTES = 32 << 20
 _NO_ELEMENTS = np.zeros(1, np.complex128)  # an empty table's element 0, where reads out of bounds go
-# LLVM keeps some memory for every library that it has ever linked, so handles share them.
-_LINKED: WeakKeyDictionary[Artifact, Any] = WeakKeyDictionary()
+_LINKED: WeakKeyDictionary[Artifact, Library] = WeakKeyDictionary()  # The handles of a kernel share its code.
 
 
 def work_per_element(interface: Interface) -> int:
@@ -60,13 +58,10 @@ class CpuKernel(LoadedKernel):
         self.can_fail |= self.interface.cooperates  # Its threads may wait at different places.
         self.segment_depth = self.fold_depth(FIRST_ROUND) + _SEGMENT_DEPTH
         self._pool, self._threads = thread_pool(), 1 if self.interface.contended else threads
-        symbols = [entry.symbol for entry in entries_of(artifact)]
-        if artifact not in _LINKED:
-            sizing = [symbols[0] + SCRATCH_SUFFIX] if self.interface.cooperates else []
-            _LINKED[artifact] = link(artifact.code, symbols + sizing)
-        self._library, self._memory = _LINKED[artifact], Trace()
+        self._library = _LINKED[artifact] = _LINKED.get(artifact) or Library(artifact.code)
+        self._memory = Trace()
         describe = _describe_raw if self.interface.raw else self._describe
-        self.entry_points = [self._library[symbol] for symbol in symbols]
+        self.entry_points = [self._library[entry.symbol] for entry in entries_of(artifact)]
         self._sharing = [
             {"entry": entry, **describe(interface)}
             for entry, interface in zip(self.entry_points, self.interfaces, strict=True)
@@ -212,7 +207,7 @@ class CpuKernel(LoadedKernel):
         if not self.interface.cooperates:
             return [*block, *grid]
         sizing = self._library[entries_of(self.artifact)[0].symbol + SCRATCH_SUFFIX]
-        each = trace.call_c(sizing, block[0], block[1] * block[2])
+        each = trace.call_c(self._pool.call_pair, sizing, block[0], block[1] * block[2])
         return [*block, *grid, trace.allocate(each * self._threads), each]
 
     def _pack(self, launch: Launch) -> list[Field]:

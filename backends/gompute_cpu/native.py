@@ -21,14 +21,15 @@ _OBJECTS = {
 
 
 class ThreadPool:
-    """`run_task` is the address of a C function, which takes `address` and that of a task."""
+    """`run_task` and `call_pair` are the addresses of `PoolBuilder`'s functions. The pool is at `address`."""
 
     def __init__(self) -> None:
         keep_forever(state := ctypes.create_string_buffer(STATE_BYTES + 128))
         self.address = -(-ctypes.addressof(state) // 128) * 128
         self._reset(threading.main_thread().ident)
         # LLVM's optimiser would delay a first result by more than it could save.
-        (self.run_task,) = load_runtime("thread pool", PoolBuilder, ["run_task"], _OBJECTS, level=0)
+        names = "run_task", "call_pair"
+        self.run_task, self.call_pair = load_runtime("thread pool", PoolBuilder, names, _OBJECTS, level=0)
         if hasattr(os, "register_at_fork"):
             # A child has none of the workers. It starts its own when it needs them.
             os.register_at_fork(after_in_child=lambda: self._reset(threading.get_ident()))

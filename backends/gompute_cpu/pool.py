@@ -10,20 +10,19 @@ that finds the pool taken works alone, and tries again after each chunk.
 
 import ctypes
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from llvmlite import ir
 
 from gompute_cpu import seats
+from gompute_cpu.float_mode import ieee_mode, read_mode, write_mode
 from gompute_cpu.records import KERNEL, TASK, Record, View
 from gompute_cpu.seats import AWAITED, IDLE, OFFERED, PARKED, SEAT, TAKEN, ends_of, share_of, swapped
-from gompute_py.codegen.emit import INT32, INT64, VOID, Code, Operand, Word
+from gompute_py.codegen.emit import CALLED_FROM_C, INT32, INT64, VOID, Code, Operand, Word
 from gompute_py.core.settings import MAX_THREADS
 from gompute_py.ir.layout import CAN_POLL, LINE
 from gompute_py.plan.linking import object_address
 
-POOL = Record("owned", "main", "started", "full", "missed", "missed_at", size=SEAT.size)
+POOL = Record("owned", "main", "starting", "started", "full", "missed", "missed_at", size=SEAT.size)
 STATE_BYTES = POOL.size + MAX_THREADS * SEAT.size
 
 _SIGNAL_NANOSECONDS = 100_000_000
@@ -33,7 +32,6 @@ _NANOSECONDS_TO_WAKE = 50_000  # the same amount of work, by the clock
 _MISSED_GRAINS_TO_WAKE = 64
 _RUN_NANOSECONDS = 200_000  # between the starts of calls that a worker would stay awake for
 CHUNK_MULTIPLE = 256  # elements, which is whole vectors and whole cache lines for every dtype
-_DEFAULT_MXCSR = 0x1F80
 _C_LONG = ir.IntType(8 * ctypes.sizeof(ctypes.c_long))
 
 
@@ -50,9 +48,10 @@ def _this_thread(code: Code) -> Word:
 
 
 class PoolBuilder:
-    """Adds `run_task(pool, task)`, which needs the GIL and may set an exception.
+    """Adds the two functions by which C code, and so Python, reaches a kernel.
 
-    The low 32 bits of its result are the error word.
+    `run_task(pool, task)` needs the GIL and may set an exception. The low 32 bits of its result are the error
+    word. `call_pair(address, first, second)` returns what a kernel's function of two integers does.
     """
 
     def __init__(self, module: ir.Module) -> None:
@@ -64,25 +63,11 @@ class PoolBuilder:
         self._drain = self._build_drain()
         self._start_workers = self._build_start_workers(self._build_worker())
         self._build_run_task(self._build_work(self._build_together()))
+        code = Code(module, "call_pair", INT64, [INT64] * 3, CALLED_FROM_C)
+        code.give(code.call_address(*code.args))
 
     def _function(self, name: str, arguments: int, *attributes: str) -> Code:
         return Code(self._module, name, VOID, [INT64] * arguments, *attributes)
-
-    @contextmanager
-    def _ieee_mode(self, code: Code) -> Iterator[None]:
-        """Another library may have set this thread to flush subnormals, or to round another way."""
-        if not self._x86:
-            yield
-            return
-        saved, ours = code.stack(INT32), code.stack(INT32)
-        code.call("llvm.x86.sse.stmxcsr", saved, result=VOID)
-        ours.store(code.word(INT32(_DEFAULT_MXCSR)))
-        changed = (saved.load(INT32) & ~0x3F).differs(_DEFAULT_MXCSR)  # the low bits only record events
-        with code.when(changed):
-            code.call("llvm.x86.sse.ldmxcsr", ours, result=VOID)
-        yield
-        with code.when(changed):
-            code.call("llvm.x86.sse.ldmxcsr", saved, result=VOID)
 
     def _build_run_range(self) -> Code:
         """`(task, seat, begin, end)`. The first chunk may be counted from before the task's start.
@@ -96,7 +81,7 @@ class PoolBuilder:
             task["params"] + seat * task["params_step"],
         )
         arguments = task["data"], task["layout"], params, task.field("error"), task["stream"], seat
-        with self._ieee_mode(code):
+        with ieee_mode(code):
             code.call_address(KERNEL.at(task["kernel"])["entry"], begin, end, *arguments, result=VOID)
         with code.when(task["stream"].differs(0)):
             code.b.fence("seq_cst")
@@ -106,11 +91,11 @@ class PoolBuilder:
         return code
 
     def _now(self, code: Code) -> Word:
-        """In nanoseconds, from a clock that needs no GIL."""
+        """In nanoseconds, from a clock that needs no GIL. On Windows, the monotonic one may tick every 16 ms."""
         if sys.version_info < (3, 13):
-            return code.call("_PyTime_GetMonotonicClock")
+            return code.call("_PyTime_GetPerfCounter")
         result = code.stack(INT64)
-        code.call("PyTime_MonotonicRaw", result, result=INT32)
+        code.call("PyTime_PerfCounterRaw", result, result=INT32)
         return result.load()
 
     def _build_check_signals(self) -> Code:
@@ -134,11 +119,9 @@ class PoolBuilder:
         code = Code(self._module, "poll", INT64, [INT64], "internal")
         task = TASK.at(code.args[0] - 8 * TASK.fields.index("error"))
         with code.when(_this_thread(code).equals(task["main"])):
-            if self._x86:  # A handler may load a library that changes the mode in which the kernel runs.
-                code.call("llvm.x86.sse.stmxcsr", mode := code.stack(INT32), result=VOID)
+            mode = read_mode(code)  # A handler may load a library that changes it.
             code.call(self._check_signals, task.address)
-            if self._x86:
-                code.call("llvm.x86.sse.ldmxcsr", mode, result=VOID)
+            write_mode(code, mode)
         code.give(task.field("interrupted").atomic_load())
         return code
 
@@ -179,7 +162,7 @@ class PoolBuilder:
         return code
 
     def _build_worker(self) -> Code:
-        code = self._function("worker", 1, "internal")
+        code = self._function("worker", 1, "internal", CALLED_FROM_C)
         seat = SEAT.at(code.args[0])
         pool = POOL.at(seat["pool"])
         with code.loop():
@@ -192,10 +175,13 @@ class PoolBuilder:
         return code
 
     def _build_start_workers(self, worker: Code) -> Code:
-        """Makes seats up to a count. The GIL keeps two callers from doing so at once."""
+        """Makes seats up to a count, unless another caller is doing so. Its caller holds the GIL."""
         code = self._function("start_workers", 2, "internal", "noinline")
         pool, wanted = POOL.at(code.args[0]), code.args[1]
-        with code.when(pool["full"].equals(0)), code.counted_loop(pool["started"], wanted) as index:
+        with code.when(pool.field("starting").atomic("xchg", 1).differs(0)):
+            code.give()
+        with code.loop() as loop:
+            loop.leave_if(pool["full"].differs(0) | ((index := pool["started"]) >= wanted))
             seat = _seat(pool, index)
             seat["pool"], seat["index"], seat["lock"] = (
                 pool.address,
@@ -211,10 +197,9 @@ class PoolBuilder:
                     failed.set(
                         code.call("PyThread_start_new_thread", start, seat.address, result=INT32).equals(-1)
                     )
-            with code.when(failed.get()):
-                pool["full"] = 1
-                code.give()
-            pool["started"] = index + 1
+            pool["full"] = failed.get().cast("zext", INT64)
+            pool.field("started").publish(failed.get().pick(index, index + 1))
+        pool.field("starting").publish(0)
         code.give()
         return code
 
@@ -288,7 +273,7 @@ class PoolBuilder:
         with code.loop() as loop:
             loop.leave_if((done.get() >= stop) | task["interrupted"].differs(0))
             units = ((stop - done.get() + unit - 1) // unit).min(seats.MAX_UNITS - 1)
-            shares = threads.get().min(pool["started"]).min(units)
+            shares = threads.get().min(pool.field("started").atomic_load()).min(units)
             with (
                 code.when((shares > 1) & ~timed.get()),
                 code.when(pool.field("owned").atomic("xchg", 1).equals(0)),
@@ -334,7 +319,7 @@ class PoolBuilder:
         return threads.get()
 
     def _build_run_task(self, work: Code) -> Code:
-        code = Code(self._module, "run_task", INT64, [INT64] * 2, "noinline")
+        code = Code(self._module, "run_task", INT64, [INT64] * 2, "noinline", CALLED_FROM_C)
         pool, task = POOL.at(code.args[0]), TASK.at(code.args[1])
         kernel, count = KERNEL.at(task["kernel"]), task["end"] - task["begin"]
         task["interrupted"], task["error"] = 0, 0

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -217,9 +216,10 @@ class BundleLookup:
         An empty list means that the device may compile the kernel. If it may not, raise BrokenBuildError.
         """
         variant, bundle, info = self.variant(signature), self._bundle, backend_info(backend)
-        if bundle is None or info.image_platform not in (None, sys.platform):
+        if bundle is None:
             return []
         found = [bundle.artifact(variant, arch) for arch in archs if variant and arch in variant.images]
+        found = [image for image in found if info.suits_system(image.code)]
         if found or not info.is_gpu or not self.decides:
             return found
         if variant is None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from gompute_py.core.dtypes import DType
+from gompute_py.core.host import IS_WINDOWS
 
 IRType: TypeAlias = Any
 IRValue: TypeAlias = Any
@@ -16,6 +17,17 @@ VOID, PTR = ir.VoidType(), ir.PointerType()
 INT1, INT8, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 _AMD_STACK = 5
+
+# All our CPU code is ELF with Linux's calling convention, so that one bundle serves every operating system.
+# Only the runtime, which is compiled where it runs, meets C code, and there it takes the system's convention.
+_C_CONVENTION = "win64cc" if IS_WINDOWS else ""
+CALLED_FROM_C = "called from C"  # the attribute of a function that Python or the system calls
+# What other systems ask of a function, by the processor in a triple. Windows commits a stack one page at a
+# time, and may overwrite what is below its top. macOS needs a frame record at x29 throughout.
+_PORTABILITY = {
+    "x86_64": ("noredzone", '"probe-stack"="inline-asm"'),
+    "aarch64": ('"frame-pointer"="all"',),
+}
 
 
 def memory_type(dtype: DType) -> IRType:
@@ -123,6 +135,11 @@ class Word:
     def atomic_load(self) -> "Word":
         return Word(self.code, self.code.b.load_atomic(self.pointer(), "seq_cst", 8, typ=INT64))
 
+    def publish(self, value: Operand) -> None:
+        """Store a word here, so that a thread that reads it atomically sees this one's earlier stores too."""
+        pointer = self.code.b.inttoptr(self.address().value, INT64.as_pointer())
+        self.code.b.store_atomic(self.code.word(value).value, pointer, "release", 8)
+
 
 class Variable:
     def __init__(self, code: "Code", first: Operand) -> None:
@@ -165,8 +182,12 @@ class Code:
         for attribute in ("nounwind", *attributes):
             if attribute == "internal":
                 self.function.linkage = attribute
+            elif attribute == CALLED_FROM_C:
+                self.function.calling_convention = _C_CONVENTION
             else:
                 self.function.attributes.add(attribute)
+        # llvmlite's own `add` refuses the attributes that it does not know.
+        set.update(self.function.attributes, _PORTABILITY.get(module.triple.partition("-")[0], ()))
         self._prologue = ir.IRBuilder(self.new_block())
         self.b = ir.IRBuilder(self.new_block())
         self._prologue.position_before(self._prologue.branch(self.b.block))
@@ -198,12 +219,15 @@ class Code:
             return Word(self, self.b.call(callee.function, values))
         kind = ir.FunctionType(result, [value.type for value in values])
         function = self.module.globals.get(callee) or ir.Function(self.module, kind, callee)
+        function.calling_convention = "" if callee.startswith("llvm.") else _C_CONVENTION
         return Word(self, self.b.call(function, values))
 
-    def call_address(self, address: Word, *args: Operand, result: IRType = INT64) -> Word:
+    def call_address(self, address: Word, *args: Operand, result: IRType = INT64, is_c: bool = False) -> Word:
+        """Call one of our own functions by its address, or with `is_c`, one that C code could call."""
         values = [self.word(arg).value for arg in args]
         kind = ir.FunctionType(result, [value.type for value in values])
-        return Word(self, self.b.call(self.b.inttoptr(address.address().value, kind.as_pointer()), values))
+        function = self.b.inttoptr(address.address().value, kind.as_pointer())
+        return Word(self, self.b.call(function, values, cconv=_C_CONVENTION if is_c else None))
 
     def give(self, value: "Operand | None" = None) -> None:
         """Emit a return from the function."""

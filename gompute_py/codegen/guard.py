@@ -16,7 +16,7 @@ _SAFE_INTRINSIC = re.compile(
         | prefetch | masked\.(gather|scatter|load|store)
         | vector\.reduce\.(add|mul|and|or|xor|[su]min|[su]max) | mem(cpy|move|set) | experimental\.noalias
         | nvvm\.read\.ptx\.sreg | amdgcn\.(workitem\.id|workgroup\.id|implicitarg\.ptr) | x86
-        | nvvm\.(barrier\.cta\.sync|shfl\.sync\.bfly|vote\.ballot\.sync)
+        | nvvm\.(barrier(\.cta)?\.sync|shfl\.sync\.bfly|vote\.ballot\.sync)
         | amdgcn\.((s|wave)\.barrier|s\.wait|ds\.bpermute|mbcnt|ballot)
     )(\.|$)""",
     re.VERBOSE,

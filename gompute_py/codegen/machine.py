@@ -17,9 +17,11 @@ from gompute_py.core.locks import COMPILE_LOCK, hold_over_fork
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# llvmlite's own lock, which the garbage collector may take in any thread, to free loaded code.
+# llvmlite's own lock, which the garbage collector may take in any thread, to free one of its objects.
 _LLVMLITE_LOCK = binding.ffi.lib._lock._lock  # noqa: SLF001 (llvmlite has no public name for it)
 hold_over_fork(_LLVMLITE_LOCK)
+
+LLVM_VERSION: int = binding.llvm_version_info[0]  # 20 in llvmlite 0.46 and 0.47, and 22 from 0.48
 
 # Marks a function that is written as it should run. The optimiser would spend most of its time on these.
 GLUE = "optsize"
@@ -65,7 +67,7 @@ class Machine:
         with _parse(str(module)) as parsed:
             if glue := [f.name for f in module.functions if GLUE in f.attributes]:
                 _tidy(parsed, _target_machine(self))
-            for name in glue:
+            for name in glue if LLVM_VERSION > 20 else ():  # Earlier, llvmlite marks the result instead.
                 parsed.get_function(name).add_function_attribute("optnone")
             options = binding.create_pipeline_tuning_options(speed_level=3)
             # The IR already has the vectors that it should have.

@@ -2,6 +2,7 @@
 
 The backend `name` is the package `gompute_name`. Its `__init__.py` holds a `BackendInfo` called `INFO`, and
 imports nothing heavy. Its modules `compiler` and `driver` are imported only when they are needed.
+A compiler that needs an outside tool has a function `check_tools(archs)`, which a build calls first.
 """
 
 from collections.abc import Callable
@@ -36,7 +37,8 @@ class BackendInfo(NamedTuple):
     default_stream: int | None  # the number by which DLPack names its default stream
     out_of_memory_code: int | None = None  # its driver's error code for a failed allocation
     distributions: tuple[str, ...] = ()  # the optional packages whose versions `gompute info` shows
-    image_platform: str | None = None  # the `sys.platform` that its bundled images need, if they need one
+    # Returns whether a bundled image keeps the rules of this operating system.
+    suits_system: Callable[[bytes], bool] = lambda image: True
     # Returns the archs that `auto` builds for. If this is None, they are those of the machine's devices.
     auto_archs: Callable[[], list[str]] | None = None
     # Returns the text that stands for an arch in a cache key, which must mean the same on every machine.

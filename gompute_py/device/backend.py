@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gompute_py.artifacts.artifact import Artifact, entries_of
 from gompute_py.core import tree
+from gompute_py.core.host import processor_family
 from gompute_py.core.rows import Way
 from gompute_py.core.slots import Slot
 from gompute_py.core.targets import Backend, backend_module
@@ -158,5 +159,6 @@ class Device(ABC):
 
 def open_device(backend: Backend, index: int) -> Device:
     """Raise BackendUnavailableError if there is no GPU, and BrokenBuildError or DriverError for a bad one."""
+    processor_family()  # It refuses a platform on which we cannot run.
     device: Device = backend_module(backend, "driver").open_device(index)
     return device

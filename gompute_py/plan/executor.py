@@ -4,11 +4,12 @@ It knows nothing of kernels, arrays' overlap or backends. All of that is in the 
 """
 
 import operator
+import sys
 from collections.abc import Callable
 
 from llvmlite import ir
 
-from gompute_py.codegen.emit import DOUBLE, INT32, INT64, VOID, Code, Operand, Word
+from gompute_py.codegen.emit import CALLED_FROM_C, DOUBLE, INT32, INT64, VOID, Code, Operand, Word
 from gompute_py.plan import instructions as frame
 from gompute_py.plan import values as fields
 from gompute_py.plan.instructions import HEAD_WORDS, MAX_C_ARGUMENTS, OPERAND_COUNTS, Opcode
@@ -19,6 +20,7 @@ _TYPE, _LENGTH = fields.HEADER_BYTES - 8, fields.HEADER_BYTES  # the offsets of 
 _TUPLE_ITEMS = tuple.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1
 _PY_EQ = 2
+_GET_NEW_REFERENCE = "PyList_GetItemRef" if sys.version_info >= (3, 13) else "PySequence_GetItem"
 
 _ARITHMETIC: dict[Opcode, Callable[[Word, Word], Word]] = {
     Opcode.ADD: operator.add,
@@ -39,7 +41,7 @@ def add_executor(module: ir.Module) -> None:
     `cache` describes them.
     """
     search = _add_search(module, _add_attempt(module, _Interpreter(module).code))
-    code = Code(module, "replay", INT64, [INT64] * 3)
+    code = Code(module, "replay", INT64, [INT64] * 3, CALLED_FROM_C)
     with code.when((result := code.call(search, *code.args[:2])).differs(_DECLINED)):
         code.give(result)
     code.give(_new_reference(object_address(code, "NotImplemented")))
@@ -47,7 +49,7 @@ def add_executor(module: ir.Module) -> None:
 
 
 def _add_call(module: ir.Module, search: Code) -> None:
-    code = Code(module, "call", INT64, [INT64] * 3)
+    code = Code(module, "call", INT64, [INT64] * 3, CALLED_FROM_C)
     owner, inputs, keywords = code.args
     none, name = object_address(code, "None"), object_address(code, "out")
     params, out = code.variable(keywords), code.variable(0)
@@ -86,17 +88,19 @@ def _add_search(module: ir.Module, attempt: Code) -> Code:
     with code.loop() as loop:
         # Another thread may change the list while a plan runs, and may drop that plan.
         loop.leave_if(index.get() >= (plans + _LENGTH).load())
-        plan = code.call("PyList_GetItem", plans, index.get())
+        plan = code.call(_GET_NEW_REFERENCE, plans, index.get())
+        with code.when(plan.equals(0)):  # With no GIL, the list may even have shrunk just now.
+            code.call("PyErr_Clear", result=VOID)
+            code.give(_DECLINED)
         index.set(index.get() + 1)
         registers = code.call("PyLong_AsSsize_t", (plan + _TUPLE_ITEMS).load())
-        loop.repeat_if(registers.at(frame.BUSY).load().differs(0))
-        registers.at(frame.BUSY).store(1)
-        code.call("Py_IncRef", plan, result=VOID)
-        result = code.call(attempt, registers, arguments)
-        registers.at(frame.BUSY).store(0)
+        result = code.variable(_DECLINED)
+        with code.when(registers.at(frame.BUSY).atomic("xchg", 1).equals(0)):
+            result.set(code.call(attempt, registers, arguments))
+            registers.at(frame.BUSY).publish(0)
         code.call("Py_DecRef", plan, result=VOID)
-        with code.when(result.differs(_DECLINED)):
-            code.give(result)
+        with code.when(result.get().differs(_DECLINED)):
+            code.give(result.get())
     code.give(_DECLINED)
     return code
 
@@ -352,7 +356,7 @@ class _Interpreter:
         self._gather(2)
         (state,) = code.either(releases, lambda: [code.call("PyEval_SaveThread").value], [INT64(0)])
         arguments = (self._scratch.at(k).load() for k in range(MAX_C_ARGUMENTS))
-        result = code.call_address(self._operand(0), *arguments)
+        result = code.call_address(self._operand(0), *arguments, is_c=True)
         with code.when(releases):
             code.call("PyEval_RestoreThread", state, result=VOID)
         self._check_for_exception()

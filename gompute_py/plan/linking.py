@@ -1,46 +1,55 @@
 """Links machine code into this process, with the Python objects and functions that it names."""
 
 import ctypes
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numpy._core.multiarray import _ARRAY_API
 
 from gompute_py.artifacts import cache as kernel_cache
 from gompute_py.codegen.cpu.host import native_machine
-from gompute_py.codegen.emit import INT64, Code, Word
-from gompute_py.codegen.machine import uses_llvm
+from gompute_py.codegen.emit import DOUBLE, FLOAT, INT64, Code, Word
 from gompute_py.core.errors import DriverError
+from gompute_py.core.host import IS_WINDOWS
+from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.targets import Backend
+from gompute_py.plan.elf import ObjectFile
+from gompute_py.plan.pages import CodePages
 
 _PREFIX = "gompute_import_"
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}  # their places in NumPy's C API
-_numbers = itertools.count()
+# The C functions that LLVM calls of its own accord, each with the type of its result and its three arguments.
+_LIBRARY_CALLS = {"memcpy": INT64, "memmove": INT64, "memset": INT64, "fma": DOUBLE, "fmaf": FLOAT}
+_WINDOWS_PREFIX = "ucrtbase."
 
 
-@cache
-def _linker() -> Any:
-    # Unlike MCJIT, this linker reports a missing symbol instead of ending the process.
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+class Library:
+    """Code that stays loaded while this object is held. `library[name]` is the address of a function."""
+
+    def __init__(self, code: bytes, objects: Mapping[str, object] | None = None) -> None:
+        """Load an object file. `objects` are those that it names through `object_address`."""
+        self._objects = objects or {}
+        try:
+            file = ObjectFile(code)
+            imports = {name: _address_of(name, self._objects) for name in file.imports}
+            self._pages, self._offsets = CodePages(file.size), file.exports
+            image = bytes(file.relocate(self._pages.address, imports))
+            ctypes.memmove(self._pages.address, image, len(image))
+            self._pages.make_executable()
+        except (OSError, ValueError, LookupError, AttributeError, struct.error) as error:
+            raise _link_failure(error) from None
+
+    def __getitem__(self, name: str) -> int:
+        if name not in self._offsets:
+            raise _link_failure(f"it has no function {name}")
+        return self._pages.address + self._offsets[name]
 
 
-@uses_llvm
-def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Any:
-    """Return a library that maps each export to its address. The code stays loaded while that is held."""
-    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for name in exports:
-        library.export_symbol(name)
-    for name, address in (imports or {}).items():
-        library.import_symbol(name, address)
-    try:
-        return library.link(_linker(), f"gompute.{next(_numbers)}")
-    except RuntimeError as error:
-        raise DriverError(f"the CPU code cannot be loaded: {error}", Backend.CPU, 1, "link failure") from None
+def _link_failure(cause: object) -> DriverError:
+    return DriverError(f"the CPU code cannot be loaded: {cause}", Backend.CPU, 1, "link failure")
 
 
 def object_address(code: Code, name: str) -> Word:
@@ -62,15 +71,13 @@ def load_runtime(
     """
     machine = native_machine()
     key = f"cpu {title}", repr(machine)
-    if found := kernel_cache.load(key, tuple[str, ...]):
-        imports, code = found
+    if found := kernel_cache.load(key, str):
+        code = found[1]
     else:
         build(module := machine.new_module())
-        imports = tuple(name for name in module.globals if name.startswith((_PREFIX, "Py", "_Py")))
         code = machine.quick_object_code(module, level)
-        kernel_cache.store(key, f"the CPU's {title}, for {machine.cpu}", imports, code)
-    library = link(code, exports, {name: _address_of(name, objects) for name in imports})
-    keep_forever((library, objects))
+        kernel_cache.store(key, f"the CPU's {title}, for {machine.cpu}", title, code)
+    keep_forever(library := Library(code, objects))
     return [library[name] for name in exports]
 
 
@@ -90,4 +97,24 @@ def _address_of(symbol: str, objects: Mapping[str, object]) -> int:
     if symbol in _NUMPY_FUNCTIONS:
         opened = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         return ctypes.c_size_t.from_address(opened(_ARRAY_API, None) + 8 * _NUMPY_FUNCTIONS[symbol]).value
-    return ctypes.cast(python_function(symbol, None), ctypes.c_void_p).value or 0
+    if IS_WINDOWS and symbol in _LIBRARY_CALLS:
+        with COMPILE_LOCK:
+            return _load_adapters()[symbol]
+    if symbol.startswith(_WINDOWS_PREFIX):
+        function = ctypes.CDLL("ucrtbase")[symbol.removeprefix(_WINDOWS_PREFIX)]
+    else:  # Except on Windows, this looks in every library of the process, and so finds the C library too.
+        function = ctypes.pythonapi[symbol]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@cache
+def _load_adapters() -> dict[str, int]:
+    """Return functions that take System V's calling convention, and pass each call to Windows' C library."""
+
+    def build(module: ir.Module) -> None:
+        for name, kind in _LIBRARY_CALLS.items():
+            code = Code(module, name, kind, [kind] * 3)
+            code.give(code.call(_WINDOWS_PREFIX + name, *code.args, result=kind))
+
+    names = list(_LIBRARY_CALLS)
+    return dict(zip(names, load_runtime("C library adapters", build, names, {}, level=1), strict=True))

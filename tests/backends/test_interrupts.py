@@ -17,7 +17,9 @@ from llvmlite import binding
 import gompute_py as g
 from gompute_py.artifacts.artifact import entries_of
 from gompute_py.core.interrupts import run_uninterrupted
-from gompute_py.plan.linking import link
+from gompute_py.plan import linking
+from gompute_py.plan.linking import Library
+from gompute_py.plan.pages import CodePages
 from gompute_py.plan.trace import c_function
 from tests.support import ROOT, run, run_python
 
@@ -60,7 +62,6 @@ def handling(number, handler):
         (binding.ModuleRef, "verify"),
         (binding.ModulePassManager, "run"),
         (binding.TargetMachine, "emit_object"),
-        (binding.JITLibraryBuilder, "link"),
         (binding.ModuleRef, "_dispose"),
     ],
 )
@@ -79,6 +80,18 @@ def test_ctrl_c_waits_for_each_step_of_llvm_and_the_next_call_works(monkeypatch,
     with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):
         spec([1, 2])
     assert finished and gc.isenabled() and spec([1, 2]).tolist() == [2, 3]
+
+
+def test_ctrl_c_while_code_is_loaded_leaves_the_next_call_working(monkeypatch):
+    def interrupted_step(pages):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    spec = g.map(lambda x: x + 1)
+    monkeypatch.setattr(CodePages, "make_executable", interrupted_step)
+    with pytest.raises(KeyboardInterrupt):
+        spec([1, 2])
+    assert spec([1, 2]).tolist() == [2, 3]
 
 
 def test_a_second_ctrl_c_ends_the_wait():
@@ -279,7 +292,7 @@ def test_a_long_loop_runs_for_a_caller_that_offers_no_poll():
     """The first release is such a caller, and it may be given a newer bundle."""
     artifact = g.map(churn).compile("native")
     symbol = entries_of(artifact)[0].symbol
-    library, seeds, out = link(artifact.code, [symbol]), np.array([7], g.u32), np.zeros(1, g.u32)
+    library, seeds, out = Library(artifact.code), np.array([7], g.u32), np.zeros(1, g.u32)
     words = [[seeds.ctypes.data, out.ctypes.data], [1, 1, 4, 4], [10**6], [0, -1]]
     arrays = [np.array(each) for each in words]
     c_function(library[symbol], 7)(0, 1, *(array.ctypes.data for array in arrays), 0)
@@ -289,11 +302,10 @@ def test_a_long_loop_runs_for_a_caller_that_offers_no_poll():
 def test_a_dropped_spec_frees_its_code_and_every_pass_manager(monkeypatch):
     library, managers, freed, libraries = binding.ffi.lib, [], [], []
     dispose, run = library.LLVMPY_DisposeNewModulePassManger, binding.ModulePassManager.run
-    link_library = binding.JITLibraryBuilder.link
 
-    def recording_link(*args):
-        libraries.append(weakref.ref(linked := link_library(*args)))
-        return linked
+    def recording_pages(size):
+        libraries.append(weakref.ref(pages := CodePages(size)))
+        return pages
 
     warm = g.map(lambda x: x)
     warm([1]), warm([1])  # The pool and the executor stay loaded.
@@ -305,7 +317,7 @@ def test_a_dropped_spec_frees_its_code_and_every_pass_manager(monkeypatch):
     monkeypatch.setattr(
         binding.ModulePassManager, "run", lambda *args: managers.append(args[0]) or run(*args)
     )
-    monkeypatch.setattr(binding.JITLibraryBuilder, "link", recording_link)
+    monkeypatch.setattr(linking, "CodePages", recording_pages)
 
     def use_spec():
         def helper(x):

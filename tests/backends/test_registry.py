@@ -20,6 +20,7 @@ VENDOR = re.compile(r"cuda|nvidia|nvptx|rocm|hsaco|(?<![a-z])(hip(?![a-z])|amd|p
 EXCEPTIONS = [
     ("core/targets.py", 'CUDA = "cuda"', "the public enum is the list of backends"),
     ("core/targets.py", 'HIP = "hip"', "the public enum is the list of backends"),
+    ("core/host.py", '"amd64"', "this is Windows' name for x86-64"),
     ("core/settings.py", "as in 'hip,cpu'", "a message shows an example of the variable"),
     ("build/emit.py", "cuda: str", "`emit_kernels` has a public keyword for each backend"),
     ("build/emit.py", "hip: str", "`emit_kernels` has a public keyword for each backend"),

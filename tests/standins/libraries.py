@@ -1,7 +1,6 @@
 """Builds the two C libraries with Zig's compiler, and finds them once they are loaded."""
 
 import ctypes
-import fcntl
 import functools
 import hashlib
 import os
@@ -53,6 +52,8 @@ def _built() -> Path:
     folder = _HERE.parents[1] / "build" / "standins" / digest
     if folder.exists():
         return folder
+    import fcntl  # Windows has none, and still imports this module.
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,23 +1,34 @@
-"""This machine's processor, as LLVM sees it."""
+"""The processors that CPU code is compiled for, as LLVM sees them."""
 
 from functools import cache
 
 from llvmlite import binding
 
 from gompute_py.codegen.machine import Machine, uses_llvm
+from gompute_py.core.host import AARCH64, X86_64, processor_family
+
+# The triples are Linux's on every system, and `plan.linking` loads the code.
+_TRIPLES = {X86_64: "x86_64-unknown-linux-gnu", AARCH64: "aarch64-unknown-linux-gnu"}
+# macOS may overwrite x18 at any time. SVE is off because our vectors have NEON's width, and because a
+# processor's name can imply it where a virtual machine withholds it.
+_FEATURES = {X86_64: (), AARCH64: ("+neon", "+reserve-x18", "-sve", "-sme")}
+
+
+def make_machine(family: str, cpu: str, features: str = "") -> Machine:
+    """Return the machine for one of LLVM's processors in a family, with any features that it adds."""
+    return Machine(_TRIPLES[family], cpu, ",".join(filter(None, (features, *_FEATURES[family]))))
 
 
 @cache
 @uses_llvm
 def native_machine() -> Machine:
-    triple = binding.get_process_triple()
-    if "windows" in triple:
-        triple += "-elf"  # LLVM's in-process linkers handle ELF far better than COFF
+    """Return the machine for this very processor."""
+    family = processor_family()
     try:
         features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:
+    except RuntimeError:  # LLVM cannot list them on macOS, where the processor's name implies them.
         features = ""
-    return Machine(triple, binding.get_host_cpu_name(), features)
+    return make_machine(family, binding.get_host_cpu_name(), features)
 
 
 def native_register_bits() -> int:

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
 import gompute_py as g
 from examples.block_sum import BLOCK, block_sum
@@ -23,7 +22,7 @@ ELSEWHERE = ["cuda", "hip", "sm_120", "gfx942", "reference"]
 def run(request, monkeypatch):
     """Launches a spec. A GPU arch's name is a stand-in that is set to it, and gfx942 has 64 lanes."""
     if request.param in CPU_LEVELS:
-        if not binding.get_host_cpu_features().get(CPU_LEVELS[request.param]):
+        if request.param not in CpuDevice().archs:
             pytest.skip(f"this processor cannot run {request.param}")
         monkeypatch.setattr(CpuDevice, "arch", request.param)
         return partial(launch, "cpu")

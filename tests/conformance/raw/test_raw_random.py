@@ -10,7 +10,6 @@ import random
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
 import gompute_py as g
 from gompute_cpu.driver import CpuDevice
@@ -188,7 +187,7 @@ def test_a_random_kernel_does_what_python_does(monkeypatch, seed):
     exec(made.source, namespace := {"g": g, "np": np})
     spec, shape = g.raw(namespace["kernel"]), (made.grid, made.block)
     level = made.random.choice([None, None, *CPU_LEVELS])
-    if level and binding.get_host_cpu_features().get(CPU_LEVELS[level]):
+    if level in CpuDevice().archs:
         monkeypatch.setattr(CpuDevice, "arch", level)
     kinds = [made.random.choice([g.u8, g.i16, g.i32, g.f32, g.f32, g.i64, g.c64]) for _ in range(2)]
 

@@ -6,13 +6,11 @@ import mmap
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
 import gompute_py as g
 from examples.block_sum import BLOCK, block_sum
 from gompute_cpu import resources
 from gompute_cpu.driver import CpuDevice
-from tests.conftest import CPU_LEVELS
 from tests.raw_support import launch, place
 from tests.support import assert_same_bits
 
@@ -20,7 +18,7 @@ from tests.support import assert_same_bits
 @pytest.fixture(params=["native", "x86-64-v3", pytest.param("x86-64-v2", marks=pytest.mark.slow)])
 def cpu(request, monkeypatch):
     """The CPU backend's name. Its code is built for each arch in turn."""
-    if request.param in CPU_LEVELS and not binding.get_host_cpu_features().get(CPU_LEVELS[request.param]):
+    if request.param not in CpuDevice().archs:
         pytest.skip(f"this processor cannot run {request.param}")
     monkeypatch.setattr(CpuDevice, "arch", request.param)
     return "cpu"
