@@ -18,7 +18,10 @@ NATIVE = "native"  # the target that means this machine's processor
 
 
 class Backend(StrEnum):
-    """Where a kernel runs, in the default probe order. A member equals its lower-case name."""
+    """The enum of the backends: `CUDA`, `HIP` and `CPU`, in the order in which `AutoKernel` tries them.
+
+    Each member equals its lower-case name. Wherever a backend is expected, you may pass either form.
+    """
 
     CUDA = "cuda"
     HIP = "hip"
