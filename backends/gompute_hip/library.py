@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from gompute_hip.presence import refuse_without_runtime, runtime_path
+from gompute_hip.presence import explain_missing_binding, refuse_without_runtime, runtime_path
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError, DriverError, driver_error
 from gompute_py.core.targets import Backend
 from gompute_py.device.driver import NOT_FOUND, Command
@@ -85,11 +85,7 @@ class Library:
         try:
             from hip import hip
         except ImportError as error:
-            missing = error.name == "hip" and isinstance(error, ModuleNotFoundError)
-            cause = "is not installed" if missing else f"cannot be imported ({error})"
-            raise BackendUnavailableError(
-                f"hip-python {cause}. For AMD GPUs: pip install 'gompute-py[hip]'"
-            ) from None
+            raise BackendUnavailableError(explain_missing_binding(error)) from None
         try:
             hip.hipRuntimeGetVersion()
         except RuntimeError as error:

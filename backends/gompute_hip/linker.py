@@ -18,7 +18,7 @@ from gompute_py.core.errors import BrokenBuildError
 Linker = Callable[[bytes, str], bytes]  # takes an object file and its arch, and returns an HSACO
 
 _TIMEOUT_SECONDS = 120
-_FIX = "Update ROCm, or install the extra: pip install 'gompute-py[hip-build]'"
+_FIX = 'Install one with: pip install "ziglang>=0.14". A recent ROCm also has one'
 
 
 def _find_pip_rocm() -> str | None:

@@ -138,7 +138,7 @@ def test_an_amd_gpu_with_no_working_linker_is_broken(drivers, spec, monkeypatch,
     monkeypatch.setattr(
         linker, "_linkers", lambda: [("old", partial(linker._run, command)) for command in linkers]
     )
-    check_broken(spec, "hip", f"{'too old' if linkers else 'no linker'}.*hip-build", "cpu")
+    check_broken(spec, "hip", f"{'too old' if linkers else 'no linker'}.*pip install .ziglang", "cpu")
 
 
 def test_a_function_that_does_not_compile_is_never_a_fallback(drivers):
@@ -245,9 +245,10 @@ QUIET = """
 """
 
 
-@pytest.mark.parametrize(
-    ("prelude", "reason"), [("", "ROCm runtime"), ("sys.modules['hip'] = None", "[hip]")]
-)
+NO_BINDING = "import gompute_hip.presence as p; p._has_card = lambda _: False; sys.modules['hip'] = None"
+
+
+@pytest.mark.parametrize(("prelude", "reason"), [("", "ROCm runtime"), (NO_BINDING, "has no AMD GPU")])
 def test_with_no_driver_nothing_is_printed_or_warned(prelude, reason):
     result = run_python(QUIET.format(prelude=prelude, reason=reason), {"HIP_VISIBLE_DEVICES": "-1"})
     assert (result.stdout, result.stderr) == ("", "")

@@ -264,7 +264,7 @@ def test_hip_python_missing_is_broken_only_on_an_amd_machine(built, only, monkey
     only()
     runs_on(module.double, "cpu", strict=True)
     only("hip")
-    is_broken(module.double, "hip", r"has code for this AMD GPU.*gompute-py\[hip\]")
+    is_broken(module.double, "hip", r"has code for this AMD GPU.*pip install .hip-python")
 
 
 @pytest.mark.parametrize(("cpu", "levels"), [("off", None), ("aarch64", None), ("x86-64-v4", ("x86-64-v2",))])
@@ -429,7 +429,7 @@ def test_bad_input_gives_the_fix_and_leaves_the_old_bundle(project, monkeypatch)
             project.build(**options)
     project.write()
     monkeypatch.setattr(linker, "_linkers", tuple)
-    with pytest.raises(g.BrokenBuildError, match="hip-build"):
+    with pytest.raises(g.BrokenBuildError, match=r"pip install .ziglang"):
         project.build(hip="gfx942")
     assert project.bundle.read_bytes() == whole
     assert sorted(path.name for path in project.folder.iterdir()) == ["kernels.gompute", "kernels.py"]
