@@ -1,10 +1,11 @@
 """Compiles a program to a linked code object (HSACO). It needs a linker, and no GPU."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from llvmlite import ir
 
-from gompute_hip import emitter
+from gompute_hip import HIP_ARCHS, emitter
 from gompute_hip.linker import link
 from gompute_hip.revision import IMAGE_MARK
 from gompute_hip.workarounds import FEATURES, apply_workarounds
@@ -63,13 +64,25 @@ class _Amdgpu(Dialect):
         return mask.code.call("llvm.amdgcn.ballot.i64", INT1(1)).bit(_partner(mask).cast("zext", INT64))
 
 
-def build(program: Program, arch: str) -> Artifact:
+def _new_module(arch: str) -> tuple[Machine, ir.Module]:
     machine = Machine("amdgcn-amd-amdhsa", arch, FEATURES)
     module = machine.new_module()
     module.add_named_metadata(
         "llvm.module.flags", [INT32(1), "amdhsa_code_object_version", INT32(_CODE_OBJECT_VERSION)]
     )
     module.add_named_metadata("llvm.ident", [IMAGE_MARK])
+    return machine, module
+
+
+def check_tools(archs: Sequence[str]) -> None:
+    """Raise BrokenBuildError unless a linker works. An old one is likeliest to refuse the newest arch."""
+    arch = max(archs, key=HIP_ARCHS.index)
+    machine, module = _new_module(arch)
+    link(emitter.object_code(machine, str(module)), arch)
+
+
+def build(program: Program, arch: str) -> Artifact:
+    machine, module = _new_module(arch)
     add_gpu_entries(module, program, program.entries, _Amdgpu(arch))
     text = apply_workarounds(machine.optimise(module, program.name))
     image = link(emitter.object_code(machine, text), arch)

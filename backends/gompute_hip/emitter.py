@@ -14,6 +14,7 @@ import llvmlite
 from llvmlite import binding
 
 from gompute_hip.workarounds import LLVM_OPTIONS
+from gompute_py.artifacts.interpreter import has_interpreter
 from gompute_py.codegen.machine import Machine
 from gompute_py.core.errors import BrokenBuildError
 from gompute_py.core.locks import COMPILE_LOCK
@@ -51,7 +52,7 @@ LEVELS = (3, 0)  # the optimisation levels to try; level 0 has a simpler registe
 
 def object_code(machine: Machine, text: str) -> bytes:
     """Compile LLVM IR to an object file."""
-    if _has_interpreter():
+    if has_interpreter():
         return _emit(machine, text, "object")
     with COMPILE_LOCK:
         _set_options()
@@ -60,7 +61,7 @@ def object_code(machine: Machine, text: str) -> bytes:
 
 def assembly(machine: Machine, text: str) -> str:
     """Compile LLVM IR to assembly."""
-    if _has_interpreter():
+    if has_interpreter():
         return _emit(machine, text, "assembly").decode()
     with COMPILE_LOCK:
         _set_options()
@@ -75,12 +76,6 @@ def _set_options() -> None:
     """
     for option in LLVM_OPTIONS:
         binding.set_option("gompute", option)
-
-
-def _has_interpreter() -> bool:
-    """Return whether `sys.executable` is Python. In a frozen or embedding app, it is the app itself."""
-    name = os.path.basename(sys.executable or "").lower()
-    return name.startswith("python") and not getattr(sys, "frozen", False)
 
 
 class _Child:

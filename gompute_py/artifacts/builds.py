@@ -42,6 +42,13 @@ def _translate(spec: Spec, signature: Signature, recorder: Recorder, stage: Stag
     return with_few_collections(partial(translate, spec, signature, recorder, stage))
 
 
+def compile_program(program: Program, target: Target) -> Artifact:
+    """Run a target's compiler, which needs neither the spec nor numba."""
+    compiler = backend_module(target.backend, "compiler")
+    artifact: Artifact = with_few_collections(partial(compiler.build, program, target.arch))
+    return artifact
+
+
 class Builds:
     """A spec's program for each signature, and its artifact for each signature and target."""
 
@@ -151,10 +158,7 @@ class Builds:
         """Return an artifact that was compiled in this process, and so has its LLVM IR and its assembly."""
         with COMPILE_LOCK:
             if (signature, target) not in self._compiled:
-                program, compiler = self.program(signature), backend_module(target.backend, "compiler")
-                self._compiled[signature, target] = with_few_collections(
-                    partial(compiler.build, program, target.arch)
-                )
+                self._compiled[signature, target] = compile_program(self.program(signature), target)
             return self._compiled[signature, target]
 
     def artifact(self, signature: Signature, target: Target) -> Artifact:
