@@ -4,6 +4,7 @@ docs/bundle-format.md describes the format.
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,13 @@ from gompute_py.artifacts.container import Unreadable
 from gompute_py.artifacts.records import from_json, to_json
 from gompute_py.core.declaration import Signature
 from gompute_py.core.params import EnumType, ParamType, StructType
+from gompute_py.core.recipes import AGAIN, AXIS, EDGE, UPDATE, WHERE
 from gompute_py.core.targets import Backend, backend_info
 from gompute_py.fingerprint.freshness import Fingerprint
 from gompute_py.ir.program import Entry
 
 SUFFIX = ".gompute"
+_FORM = re.compile(rf"(^|; )({AGAIN}|{AXIS}|{EDGE}|{UPDATE}|{WHERE})[\w ]*$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,11 @@ def label_of(signature: Signature) -> str:
     """
     sides = (", ".join(map(_type_label, side)) for side in (signature.inputs, signature.params))
     return "; ".join(filter(None, (*sides, signature.form)))
+
+
+def without_form(label: str) -> str:
+    """Return the label of the signature that a user declared, given that of any of its forms."""
+    return _FORM.sub("", label)
 
 
 def _type_label(kind: ParamType) -> str:

@@ -4,6 +4,8 @@ import inspect
 import sys
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -19,17 +21,39 @@ def resolve_module(module: object) -> ModuleType:
         return module
     if not isinstance(module, str):
         raise TypeError(f"a module or its name is needed, such as 'app.kernels', not {module!r}")
-    if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
-        raise ValueError(f"{module!r} is no module's name. Name it as `import` does, such as app.kernels")
+    _check_name(module)
     try:
         return sys.modules.get(module) or import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # the module exists, and something that it imports is missing
-        raise ModuleNotFoundError(
-            f"there is no module {module!r}. Check the name, and install its project or run from its folder",
-            name=module,
-        ) from None
+        raise _not_found(module) from None
+
+
+def locate_module(name: str) -> ModuleSpec:
+    """Find a module as `import` would, but run neither it nor the packages that hold it."""
+    _check_name(name)
+    top, *parts = name.split(".")
+    spec = find_spec(top)
+    for part in parts:
+        folders = spec and spec.submodule_search_locations
+        # Given its full name, a namespace package would look for its parent in `sys.modules`.
+        spec = PathFinder.find_spec(part, list(folders)) if folders else None
+    if spec is None:
+        raise _not_found(name)
+    return spec
+
+
+def _check_name(name: str) -> None:
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(f"{name!r} is no module's name. Name it as `import` does, such as app.kernels")
+
+
+def _not_found(name: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(
+        f"there is no module {name!r}. Check the name, and install its project or run from its folder",
+        name=name,
+    )
 
 
 def require_bundle(module: str | ModuleType, /) -> None:

@@ -33,6 +33,13 @@ def find_project(start: Path) -> Project:
     return Project(start)
 
 
+def enter_project() -> Project:
+    """Find the project around the working folder, and make its modules importable."""
+    project = find_project(Path.cwd())
+    project.make_importable([Path.cwd()])
+    return project
+
+
 def _read_project(path: Path) -> Project:
     try:
         tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})

@@ -1,4 +1,4 @@
-"""Makes a wheel's modules importable in place of the project's, so that its bundles can be verified."""
+"""Opens a wheel, and makes its modules importable in place of the project's so that they can be verified."""
 
 import importlib
 import shutil
@@ -33,14 +33,21 @@ def unpacked_wheel(wheel: Path, hidden: Collection[Path]) -> Iterator[Path]:
             sys.path[:] = search_path
 
 
-def _unpack(wheel: Path, folder: Path) -> None:
+@contextmanager
+def open_wheel(wheel: Path) -> Iterator[zipfile.ZipFile]:
+    """Open a wheel to be read. If it is missing or turns out to be damaged, the error names it."""
     try:
         with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder)
+            yield archive
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no wheel {wheel}. Build one with `pip wheel .`") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"{wheel} is not a readable wheel ({error}). Build it again") from None
+
+
+def _unpack(wheel: Path, folder: Path) -> None:
+    with open_wheel(wheel) as archive:
+        archive.extractall(folder)
     # An installer puts these two trees beside the wheel's top-level packages.
     for tree in [*folder.glob("*.data/purelib"), *folder.glob("*.data/platlib")]:
         shutil.copytree(tree, folder, dirs_exist_ok=True)

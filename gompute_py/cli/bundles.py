@@ -13,19 +13,12 @@ from gompute_py.artifacts.bundle import bundle_path
 from gompute_py.build.emit import draft_bundles
 from gompute_py.build.exports import import_kernel_module
 from gompute_py.build.options import BuildOptions
-from gompute_py.build.project import Project, find_project
+from gompute_py.build.project import Project, enter_project, find_project
 from gompute_py.build.verify import verify_bundle
 from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, short_name
 from gompute_py.core.spec import definition_of
-from gompute_py.core.targets import Backend, parse_target
+from gompute_py.core.targets import NATIVE, Backend, parse_target
 from gompute_py.debug.inspection import describe, format_stage
-
-
-def _enter_project() -> Project:
-    """Find the project around the working folder, and make its modules importable."""
-    project = find_project(Path.cwd())
-    project.make_importable([Path.cwd()])
-    return project
 
 
 def _parse_options(arguments: Namespace, project: Project) -> BuildOptions:
@@ -36,7 +29,7 @@ def _parse_options(arguments: Namespace, project: Project) -> BuildOptions:
 
 def _parse_request(arguments: Namespace) -> tuple[list[str], BuildOptions]:
     """Return the modules and the options, and make the project's modules importable."""
-    project = _enter_project()
+    project = enter_project()
     options = _parse_options(arguments, project)
     if not (modules := arguments.modules or list(project.modules)):
         raise ValueError(
@@ -46,7 +39,7 @@ def _parse_request(arguments: Namespace) -> tuple[list[str], BuildOptions]:
 
 
 def build(arguments: Namespace) -> int:
-    for draft in draft_bundles(*_parse_request(arguments)):
+    for draft in draft_bundles(*_parse_request(arguments), arguments.jobs):
         targets = ", ".join(draft.targets) or "no target"
         print(f"{draft.write()}: {', '.join(draft.kernels)} for {targets} ({len(draft.data):,} bytes)")
     return 0
@@ -131,9 +124,10 @@ def inspect(arguments: Namespace) -> int:
         raise ValueError(
             f"{arguments.kernel!r} names no kernel. Write MODULE:KERNEL, as in app.kernels:scale"
         )
-    target = parse_target(arguments.target)
+    target = parse_target(NATIVE if arguments.target is None else arguments.target)
+    stage = arguments.stage or (arguments.target and "assembly")
     dtypes = tuple(map(_parse_dtype, (arguments.dtype or "").replace(",", " ").split()))
-    _enter_project()
+    enter_project()
     module = import_kernel_module(module_name)
     specs = {key: value for key, value in vars(module).items() if isinstance(value, KernelSpec)}
     if name not in specs:
@@ -144,7 +138,7 @@ def inspect(arguments: Namespace) -> int:
         raise ValueError(
             f"{name} is generic in {', '.join(definition.generic)}. Name a type, as in --dtype f32"
         )
-    for signature in signatures or [definition.choose_signature(dtypes)]:
-        code = format_stage(definition.builds, signature, target, arguments.stage)
-        print(describe(definition, signature), code, sep="\n\n")
+    for number, signature in enumerate(signatures or [definition.choose_signature(dtypes)]):
+        code = [format_stage(definition.builds, signature, target, stage)] if stage else []
+        print("\n" * bool(number) + describe(definition, signature), *code, sep="\n\n")
     return 0

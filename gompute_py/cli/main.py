@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gompute_py.build.exports import format_error
-from gompute_py.cli import bundles, caching, machine, selftest
+from gompute_py.cli import bundles, caching, contents, machine, selftest
 from gompute_py.core.errors import GomputeError
 from gompute_py.core.targets import NATIVE, Backend, backend_info, example_gpu_archs, gpu_backends
 from gompute_py.core.version import VERSION
@@ -43,6 +43,13 @@ def _add_command(
 def _add_build_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("modules", nargs="*", metavar="MODULE", help="the default is [tool.gompute] modules")
     _add_target_arguments(parser)
+    text = "compile in at most N processes; the default is one for each core"
+    parser.add_argument("-j", "--jobs", type=int, metavar="N", help=text)
+
+
+def _add_show_arguments(parser: ArgumentParser) -> None:
+    text = "a module's name, a .gompute file or a .whl file; the default is [tool.gompute] modules"
+    parser.add_argument("sources", nargs="*", metavar="MODULE|BUNDLE|WHEEL", help=text)
 
 
 def _add_verify_arguments(parser: ArgumentParser) -> None:
@@ -65,18 +72,18 @@ def _add_info_arguments(parser: ArgumentParser) -> None:
 
 def _add_inspect_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="MODULE:KERNEL")
-    text = f"such as {' or '.join(example_gpu_archs())}; the default is {NATIVE}"
-    parser.add_argument("--target", default=NATIVE, help=text)
+    text = (
+        f"show the code for this target, such as {' or '.join(example_gpu_archs())}; the default is {NATIVE}"
+    )
+    parser.add_argument("--target", help=text)
     text = "for a generic kernel: one for all its inputs, or one each, as f32,i64"
     parser.add_argument("--dtype", help=text)
     stage = parser.add_mutually_exclusive_group()
-    stage.add_argument(
-        "--stage", choices=STAGES, help="the form of the code to show; the default is assembly"
-    )
-    stage.add_argument(
-        "--llvm", dest="stage", action="store_const", const="llvm", help="short for --stage llvm"
-    )
-    parser.set_defaults(stage="assembly")
+    text = "show the code at this stage of the compiler; with --target, the default is assembly"
+    stage.add_argument("--stage", choices=STAGES, help=text)
+    for name in ("assembly", "llvm"):
+        text = f"short for --stage {name}"
+        stage.add_argument(f"--{name}", dest="stage", action="store_const", const=name, help=text)
 
 
 def _add_selftest_arguments(parser: ArgumentParser) -> None:
@@ -97,9 +104,11 @@ def _make_parser() -> ArgumentParser:
     _add_command(commands, "build", bundles.build, _add_build_arguments, "write a bundle beside each module")
     summary = "fail if a bundle is missing, stale, corrupt or incomplete"
     _add_command(commands, "verify", bundles.verify, _add_verify_arguments, summary)
+    summary = "list a bundle's kernels, signatures, targets and sizes"
+    _add_command(commands, "show", contents.show, _add_show_arguments, summary)
     summary = "show the devices and drivers, and why each is or is not usable"
     _add_command(commands, "info", machine.show_info, _add_info_arguments, summary)
-    summary = "show a kernel's types, and its IR or assembly"
+    summary = "show a kernel's types and, on request, its IR or assembly"
     _add_command(commands, "inspect", bundles.inspect, _add_inspect_arguments, summary)
     summary = "compare the CPU with stored results, and each GPU with the CPU, bit for bit"
     _add_command(commands, "selftest", selftest.run, _add_selftest_arguments, summary)

@@ -16,36 +16,12 @@ import gompute_py as g
 from gompute_cuda import compiler as cuda_compiler
 from gompute_py.artifacts import container
 from gompute_py.artifacts.artifact import stored_artifact
+from gompute_py.artifacts.builds import Builds
 from gompute_py.cli import selftest
 from gompute_py.cli.main import main
+from tests.cli.conftest import SETTINGS
 from tests.projects import KERNELS
 from tests.support import ROOT, run_python
-
-SETTINGS = '[tool.gompute]\nmodules = ["app.kernels"]\ncuda = ["sm_75"]\nhip = "off"\ncpu = ["x86-64-v2"]\n'
-
-
-@pytest.fixture
-def gompute(capsys, project):
-    def run(line, status=0):
-        project.forget()
-        assert main(line.split()) == status, capsys.readouterr()
-        return "".join(capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def no_gpu(drivers):
-    for standin in drivers.values():
-        standin.configure(devices=[])
-
-
-@pytest.fixture
-def app(project, no_gpu):
-    project.write("", "src/app/__init__")
-    project.write(KERNELS, "src/app/kernels")
-    (project.folder / "pyproject.toml").write_text(SETTINGS)
-    return project.folder / "src/app/kernels.gompute"
 
 
 @pytest.mark.parametrize(("flag", "text"), [("--version", g.__version__), ("--help", "selftest")])
@@ -201,7 +177,15 @@ def test_every_command_prints_a_path_that_the_encoding_lacks(project, no_gpu, mo
     monkeypatch.chdir(project.folder / "\u9879\u76ee")
     monkeypatch.setenv("GOMPUTE_CACHE_DIR", os.path.abspath("cache"))
     build = "build kernels --cuda off --hip off --cpu x86-64-v2"
-    for line in (build, "verify kernels", "inspect kernels:\u500d", "info", "cache list", "cache clear"):
+    for line in (
+        build,
+        "verify kernels",
+        "show kernels",
+        "inspect kernels:\u500d",
+        "info",
+        "cache list",
+        "cache clear",
+    ):
         monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", errors))
         assert main(line.split()) == 0
         assert (rb"\u500d" if "inspect" in line else rb"\u9879\u76ee") in output.buffer.getvalue()
@@ -238,6 +222,16 @@ def test_inspect(gompute, project):
         assert message in gompute(f"inspect {line}", 1)
 
 
+def test_inspect_compiles_no_code_unless_it_is_asked_for(gompute, project, monkeypatch):
+    project.write("halve = g.map(lambda x: x / 2, dtypes=[g.f32, g.f64], name='halve')")
+    code = gompute("inspect kernels:halve --assembly")
+    assert "gompute_halve" in code and code == gompute("inspect kernels:halve --target native")
+    monkeypatch.setattr(Builds, "compiled", None)
+    first, second = gompute("inspect kernels:halve").split("\n\n")
+    assert first.startswith("halve: (f32) -> f32") and second.startswith("halve: (f64) -> f64")
+    assert code.startswith(first) and "gompute_halve" not in first + second
+
+
 def test_inspect_shows_each_stage_after_the_same_report(gompute, project):
     project.write(
         KERNELS + "    import math\n    grow = g.map(lambda x: math.exp(x), dtypes=[g.f32], name='grow')"
@@ -251,6 +245,7 @@ def test_inspect_shows_each_stage_after_the_same_report(gompute, project):
     assert " = fma " in outputs["expanded"] and "math.exp" not in outputs["expanded"]
     assert "@llvm.fma.f32" in outputs["llvm"] and outputs["llvm"] == gompute(f"{line} --llvm")
     assert "fma.rn.f32" in outputs["assembly"] and outputs["assembly"] == gompute(line)
+    assert outputs["assembly"] == gompute(f"{line} --assembly")
 
 
 @pytest.fixture
