@@ -1,4 +1,4 @@
-"""A thread's floating-point mode, which another library may have set to flush subnormals or round otherwise."""
+"""A thread's floating-point mode, in which another library may have changed subnormals or rounding."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

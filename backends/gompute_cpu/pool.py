@@ -91,7 +91,7 @@ class PoolBuilder:
         return code
 
     def _now(self, code: Code) -> Word:
-        """In nanoseconds, from a clock that needs no GIL. On Windows, the monotonic one may tick every 16 ms."""
+        """Return nanoseconds, with no need of the GIL. Windows' monotonic clock may tick only every 16 ms."""
         if sys.version_info < (3, 13):
             return code.call("_PyTime_GetPerfCounter")
         result = code.stack(INT64)

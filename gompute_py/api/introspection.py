@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gompute_py.core.declaration import call_signature
+from gompute_py.core.declaration import call_signature, read_signature
 from gompute_py.core.dtypes import ScalarType, short_name
 from gompute_py.core.params import ArrayType, ConstantType, ParamType
 from gompute_py.dispatch.operation import Operation
@@ -51,7 +51,7 @@ def hide_internals(spec: Any, operation: Operation) -> None:
 
 def represent(spec: Any, operation: Operation) -> str:
     """Return a text such as `<gompute_py.map scale_relu(x: f32, *, scale: f32) -> f32>`."""
-    declared, signature = operation.declaration, inspect.signature(spec)
+    declared, signature = operation.declaration, read_signature(spec)
     types: dict[str, Any] = {} if is_ours(operation.function) else declared.inputs | declared.params
     parameters = [
         p.replace(annotation=_shown(types.get(p.name)), kind=max(p.kind, p.POSITIONAL_OR_KEYWORD))

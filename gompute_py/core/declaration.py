@@ -1,8 +1,9 @@
 """Reads what a kernel function's signature and annotations declare."""
 
 import inspect
+import sys
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType, SimpleNamespace
 from typing import Any, TypeGuard
@@ -91,12 +92,21 @@ class Declaration:
         return self.inputs | {f"{self.rest[0]}[{k}]": self.rest[1] for k in range(count - len(self.inputs))}
 
 
+def read_signature(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    """Return `inspect.signature`, even if an annotation names something that only type checkers import."""
+    if sys.version_info >= (3, 14):  # It evaluates annotations when they are read.
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
 def call_signature(function: Any) -> inspect.Signature:
     """Return a function's signature. A wrapper has the one that it wraps, but with its own defaults."""
-    signature = inspect.signature(function)
+    signature = read_signature(function)
     if not hasattr(function, "__wrapped__") or hasattr(function, "__signature__"):
         return signature
-    own = inspect.signature(function, follow_wrapped=False).parameters
+    own = read_signature(function, follow_wrapped=False).parameters
     positional = [p for p in own.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     parameters = []
     for k, parameter in enumerate(call_signature(function.__wrapped__).parameters.values()):

@@ -4,7 +4,6 @@ A bundle stores digests of these descriptions, so changing one makes every exist
 """
 
 import dataclasses
-import inspect
 from contextlib import suppress
 from enum import Enum, Flag
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from gompute_py.core.declaration import call_signature
+from gompute_py.core.declaration import call_signature, read_signature
 from gompute_py.core.dtypes import ELEMENT_TYPES, WEAK_TYPES, type_of_number
 from gompute_py.core.overrides import NUMBER_METHODS, changes_arithmetic, number_in, overridden_names
 from gompute_py.core.params import enum_code, field_names
@@ -150,7 +149,7 @@ class Describer:
 
     def _describe_arguments(self, function: FunctionType, follow_wrapped: bool, defaults: bool) -> Any:
         signature = (
-            call_signature(function) if follow_wrapped else inspect.signature(function, follow_wrapped=False)
+            call_signature(function) if follow_wrapped else read_signature(function, follow_wrapped=False)
         )
         # The host does not pass an argument that only a wrapper has, so its default is in the compiled code.
         passed = () if defaults else call_signature(function).parameters

@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn, Protocol
 
 from gompute_py import mathlib
+from gompute_py.core.declaration import read_signature
 from gompute_py.core.dtypes import F64
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import field_names
@@ -260,7 +261,7 @@ class Interpreter(Expressions):
         if isinstance(callee, Closure):
             cells = tuple(CellType() for _ in code.co_freevars)
             callee = FunctionType(code, {}, argdefs=callee.defaults, closure=cells)
-        signature = inspect.signature(callee, follow_wrapped=False)
+        signature = read_signature(callee, follow_wrapped=False)
         arguments = bind_call(code.co_name, signature, args, keywords)
         gathered = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
         return {

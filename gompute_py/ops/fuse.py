@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope, inherit_dtypes
-from gompute_py.core.declaration import Declaration
+from gompute_py.core.declaration import Declaration, read_signature
 from gompute_py.core.params import ParamType
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.spec import definition_of
@@ -79,10 +79,10 @@ def fuse(
 
 def _signature(maps: list[KernelSpec], declaration: Declaration) -> inspect.Signature:
     """Return each argument as the first stage to name it has it, with the default that all agree on."""
-    named = dict(inspect.signature(maps[0]).parameters)
+    named = dict(read_signature(maps[0]).parameters)
     for spec in maps[::-1]:
         named |= {
-            name: inspect.signature(spec).parameters[name] for name in definition_of(spec).declaration.params
+            name: read_signature(spec).parameters[name] for name in definition_of(spec).declaration.params
         }
     return inspect.Signature(
         [

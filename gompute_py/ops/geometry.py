@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gompute_py.core.declaration import read_signature
 from gompute_py.core.numbers import whole_number
 from gompute_py.device.backend import Dimensions, Grid
 from gompute_py.ir.layout import MAX_BLOCK, MAX_BLOCK_SIZE, MAX_GRID
@@ -60,7 +61,7 @@ class Geometry:
 def _adapt_grid_function(function: Callable[..., Any], positional: int) -> Callable[[Mapping[str, Any]], Any]:
     """A grid's function may name any of the kernel's arguments, or else takes them as the kernel does."""
     try:
-        wanted = inspect.signature(function).parameters
+        wanted = read_signature(function).parameters
     except ValueError:  # a built-in, such as len
         return lambda arguments: function(*list(arguments.values())[:positional])
     kinds = {parameter.kind for parameter in wanted.values()}

@@ -1,6 +1,5 @@
 """`raw`: a function that is one thread of a grid."""
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from types import FunctionType
 from typing import Any, NoReturn, overload
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
-from gompute_py.core.declaration import Signature, declare
+from gompute_py.core.declaration import Signature, declare, read_signature
 from gompute_py.core.dtypes import DType
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import ArrayType
@@ -181,7 +180,7 @@ def _spec(function: Any, options: Options) -> RawSpec:
     if not isinstance(function, FunctionType):
         return RawSpec(RawKernel, function, options)  # which refuses it
     declaration = declare(function, options.name or function.__name__, options.scope, raw=True)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = read_signature(function).parameters.values()
     recipe = Raw(sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in parameters))
     return RawSpec(RawKernel, function, options, recipe, declaration)
 

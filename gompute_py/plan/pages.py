@@ -14,8 +14,9 @@ from gompute_py.core.host import AARCH64, processor_family
 
 @cache
 def _system_function(library: str | None, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """Return a function of a library. With None, look in all that the process has loaded."""
     prototype = ctypes.CFUNCTYPE(result, *arguments, use_errno=True, use_last_error=True)
-    return prototype((name, ctypes.CDLL(library)))
+    return prototype((name, ctypes.CDLL(library) if library else ctypes.pythonapi))
 
 
 if sys.platform == "win32":

@@ -177,7 +177,7 @@ def test_check_runs_every_gpu_and_passes_over_what_python_refuses(drivers):
         g.check(g.map(lambda x: x), X)
 
 
-def test_check_finds_one_wrong_bit_on_a_gpu(monkeypatch):
+def test_check_finds_one_wrong_bit_on_a_gpu(drivers, monkeypatch):
     download, outputs = transfers.download, []
 
     def faulty(context, move):

@@ -316,7 +316,9 @@ def hash_rng(h):
 @on(FLOATS, FLOATS[::-1])
 def complex_numbers(x, y):
     z = g.c64(complex(x, y))
-    return z * z.conjugate(), (z + 1j) / (z - 2.5), -(z**2), z.real - np.imag(z), z == 0, complex(z) * 2
+    # Python 3.14 multiplies its own complex numbers by a real one part by part, and NumPy does not.
+    doubled = complex(z) * (2 + 0j), np.complex128(z) * 2
+    return z * z.conjugate(), (z + 1j) / (z - 2.5), -(z**2), z.real - np.imag(z), z == 0, *doubled
 
 
 @on((np.linspace(-2, 0.5, 20) + np.linspace(-1.2, 1.2, 15)[:, None] * 1j).astype(g.c64).ravel())

@@ -95,6 +95,7 @@ class _Reader(interpreter.Interpreter):  # type: ignore[misc]
 
 @lru_cache(maxsize=1024)
 def read(code: CodeType) -> Flow:
+    code = _without_borrowing(code)
     instructions = list(islice(dis.get_instructions(code), MAX_INSTRUCTIONS + 1))
     if len(instructions) > MAX_INSTRUCTIONS:
         raise Refusal(
@@ -179,6 +180,14 @@ def _reads_and_writes(block: Any) -> tuple[set[str], set[str]]:
         if isinstance(statement, ir.Assign | ir.Del):
             writes.add(statement.value if isinstance(statement, ir.Del) else statement.target.name)
     return reads, writes
+
+
+def _without_borrowing(code: CodeType) -> CodeType:
+    """Spell each load of a variable one way. Python 3.14 has a second, which spares a reference count."""
+    plain = bytes(dis.opmap.get(name.replace("_BORROW", ""), k) for k, name in enumerate(dis.opname[:256]))
+    raw = bytearray(code.co_code)
+    raw[::2] = raw[::2].translate(plain)
+    return code.replace(co_code=bytes(raw))
 
 
 def _normalised(code: CodeType, instructions: list[dis.Instruction]) -> CodeType:

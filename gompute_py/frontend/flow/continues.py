@@ -1,12 +1,13 @@
 """Makes each `while` one loop, however it uses `continue`.
 
-Python tests a `while` at its top and again at its bottom, and `continue` goes to the top. That is a loop
-inside a loop, in which a thread that continues would wait for the others to finish the whole inner one.
-Lanes that move in step would then reach a barrier or a shuffle apart.
+Before 3.14, Python tests a `while` at its top and again at its bottom, and `continue` goes to the top.
+That is a loop inside a loop, in which a thread that continues would wait for the others to finish the whole
+inner one. Lanes that move in step would then reach a barrier or a shuffle apart.
 """
 
 import dis
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from numba.core import ir
@@ -74,6 +75,11 @@ def _bottom(instructions: list[dis.Instruction], top: int, after: int) -> int | 
             if "JUMP_BACKWARD" in other.opname and other.argval == second.offset:
                 return second.offset if _line(other) == _line(first) else None
         elif _identity(other) == _identity(first):
+            # Python copies a `finally` too, so this may be the top of another copy of the whole loop.
+            body = range(first.offset + 1, instructions[after].offset + 1)
+            jumps = takewhile(lambda each: _line(each) < _line(instructions[after]), instructions[index:])
+            if not any("BACKWARD" in each.opname and each.argval in body for each in jumps):
+                return None
             while instructions[index - 1].opname == "EXTENDED_ARG":
                 index -= 1
             return instructions[index].offset

@@ -27,7 +27,9 @@ _REFUSED = {
 }
 _NONLOCAL = "a kernel cannot assign to a 'nonlocal' variable. Return the value instead."
 _JUMP_IF_TRUE = "POP_JUMP_FORWARD_IF_TRUE" if "POP_JUMP_FORWARD_IF_TRUE" in dis.opmap else "POP_JUMP_IF_TRUE"
-_STEP = 1 / 64
+# Python 3.14 made a subscript one of the binary operators.
+_SUBSCRIPT = ("BINARY_SUBSCR", None) if "BINARY_SUBSCR" in dis.opmap else ("BINARY_OP", 26)
+_MAX_STEPS = 1024  # the most instructions that can replace one
 
 _New: TypeAlias = tuple[str, Any]  # an opcode's name, and its argument or its constant
 
@@ -59,12 +61,30 @@ class _Instruction(bytecode.ByteCodeInst):  # type: ignore[misc]
 
 
 def _special(name: str, detail: Any = None) -> list[_New]:
-    return [("LOAD_CONST", Special(name, detail)), ("BINARY_SUBSCR", None)]
+    return [("LOAD_CONST", Special(name, detail)), _SUBSCRIPT]
 
 
-def _replacement(old: dis.Instruction, code: CodeType) -> list[_New] | None:
+def _build_constant(value: object) -> list[_New]:
+    """Return the instructions that make a constant. Python 3.14 folds slices, which no constant may hold."""
+    if isinstance(value, slice):
+        return [*(("LOAD_CONST", each) for each in (value.start, value.stop, value.step)), ("BUILD_SLICE", 3)]
+    if isinstance(value, tuple):
+        items = [new for item in value for new in _build_constant(item)]
+        if ("BUILD_SLICE", 3) in items:
+            return [*items, ("BUILD_TUPLE", len(value))]
+    return [("LOAD_CONST", value)]
+
+
+def _replacement(old: dis.Instruction, following: list[dis.Instruction], code: CodeType) -> list[_New] | None:
     name, none, is_expression = old.opname, ("LOAD_CONST", None), code.co_name == "<genexpr>"
     match name:
+        case "LOAD_CONST" if len(built := _build_constant(old.argval)) > 1:
+            return built
+        case "LOAD_COMMON_CONSTANT" if following[0].opname == "IS_OP":
+            # Python 3.14 inlines `any(x for ...)`, `all` and `tuple`. This skips to the plain call.
+            return [("POP_TOP", None), ("JUMP_FORWARD", following[1].argval + PREFIX)]
+        case "LOAD_SPECIAL":  # Python 3.14 loads a context's `__exit__`, and then its `__enter__`.
+            return [*_special("enter"), ("PUSH_NULL", None)]
         case "RETURN_GENERATOR" if is_expression:
             return [none]
         case "YIELD_VALUE" if is_expression:
@@ -127,25 +147,35 @@ class Rewriter:
         self._targets = exception_targets(code)
         self._indices = {instruction.offset: k for k, instruction in enumerate(instructions)}
         self._handlers: dict[int, Handler] = {}
+        self._forked: set[Handler] = set()
         self._constants = list(decoded.co_consts)
         self._labels = set(decoded.labels)
         self.handler_at: dict[int, Handler] = {}  # by the whole part of an instruction's offset
 
-        for old in (old for old in instructions if old.opname != "EXTENDED_ARG"):
+        opcodes = [old for old in instructions if old.opname != "EXTENDED_ARG"]
+        for index, old in enumerate(opcodes):
             # From Python 3.13, numba files an opcode under the offset of its prefix.
             offset = getattr(old, "start_offset", old.offset) + PREFIX
             if offset not in decoded.table or decoded[offset].opname != old.opname:
                 continue  # It was in a copy of a `return`, which has become a jump.
-            new = _replacement(old, code)
+            new = _replacement(old, opcodes[index + 1 : index + 3], code)
             if handler := self._handler_of(old.offset):
-                if handler not in self.handler_at.values():
-                    # A branch that is never taken leads numba to the handler, with the stack as it is here.
-                    fork = [("LOAD_CONST", False), (_JUMP_IF_TRUE, handler.label)]
-                    new = fork + (new or [self._as_new(decoded[offset])])
+                if forks := self._fork_to(handler):
+                    new = forks + (new or [self._as_new(decoded[offset])])
                 self.handler_at[offset] = handler
             if new:
                 self._write(offset, new, decoded[offset].next, decoded[offset].lineno)
         decoded.co_consts, decoded.labels = tuple(self._constants), frozenset(self._labels)
+
+    def _fork_to(self, handler: Handler | None) -> list[_New]:
+        """Return a branch that is never taken for each `try` that starts here, as several may in Python 3.14.
+
+        It leads numba to the handler, with the stack as it is at the `try`.
+        """
+        if handler is None or handler in self._forked:
+            return []
+        self._forked.add(handler)
+        return [("LOAD_CONST", False), (_JUMP_IF_TRUE, handler.label), *self._fork_to(handler.outer)]
 
     def _as_new(self, old: Any) -> _New:
         if old.opname == "LOAD_CONST":
@@ -153,7 +183,7 @@ class Rewriter:
         return old.opname, old.get_jump_target() if old.is_jump else old.arg
 
     def _write(self, offset: float, new: list[_New], following: float, line: int) -> None:
-        offsets = [offset, *(offset + k * _STEP for k in range(1, len(new))), following]
+        offsets = [offset, *(offset + k / _MAX_STEPS for k in range(1, len(new))), following]
         for (name, argument), here, after in zip(new, offsets, offsets[1:], strict=False):
             self._decoded.table[here] = instruction = _Instruction(here, dis.opmap[name], argument, after)
             instruction.lineno = line

@@ -235,6 +235,22 @@ def loop_over_a_chosen_row(x):
     return total
 
 
+def continues_in_finally(x):
+    y = x * 2
+    for _ in range(2):
+        try:
+            if x < 0:
+                break
+        finally:
+            while y < 10:
+                y += 3
+                if y < 5:
+                    continue
+                break
+        y -= 100
+    return y
+
+
 def returns_from_finally(x):
     try:
         if x < 0:
@@ -288,6 +304,7 @@ PLAIN += [zipped_ranges, global_table, scratch, array_idioms, contexts_and_impor
 PLAIN += [numba_signatures, rebound_in_loops, double_buffer, ufuncs_into_scratch, array_or_scalar]
 PLAIN += [sorted_by_exception, loop_over_a_chosen_row, returns_from_finally, loops_in_finally]
 PLAIN += [safe_quotient, duck_typed, by_name, folded, np.vectorize(horner), functools.cache(mirrored)]
+PLAIN += [continues_in_finally]
 
 
 @pytest.mark.parametrize("function", PLAIN, ids=lambda function: function.__name__)

@@ -93,7 +93,7 @@ def test_a_flag_that_changes_the_form_of_the_result_is_a_constant(annotated):
         assert_same_bits(spec(X, True, terms=3), (1 + X + X * X, X * X))
 
 
-def test_a_bundle_has_the_kernel_for_a_call_that_takes_the_defaults(project, monkeypatch):
+def test_a_bundle_has_the_kernel_for_a_call_that_takes_the_defaults(drivers, project):
     project.write(
         """
         def _line(x, gain=2.0, limit=None, mode="plus", *, offset=1):
