@@ -36,4 +36,5 @@ INFO = BackendInfo(
     find_image_defect=_find_image_defect,
     out_of_memory_code=2,  # hipErrorOutOfMemory
     distributions=("hip-python",),
+    binding_packages=("rocm.bindings", "rocm.bindings.util"),
 )

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from gompute_py.core.frozen import read_manifest
 from gompute_py.core.targets import Backend, backend_package
 from gompute_py.core.version import VERSION
 
@@ -35,13 +36,32 @@ def _sources() -> Iterator[str]:
             yield from (os.path.join(top, name) for name in ("_version.py", "_version.pyc"))
 
 
-@cache
-def toolchain_digest() -> str:
-    """Return a digest of our sources and of the versions of Python, NumPy, numba and llvmlite."""
-    digest = hashlib.sha256(
-        ascii((VERSION, np.__version__, sys.version, sys.platform, getattr(sys, "abiflags", ""))).encode()
-    )
+def digest_sources() -> str:
+    """Return a digest of our source files, and of those that give the versions of numba and llvmlite."""
+    digest = hashlib.sha256()
     for path in _sources():
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.hexdigest()
+
+
+def _identify_code() -> object:
+    """Return something that differs between two builds of the toolchain, even if they have no files."""
+    if (manifest := read_manifest()) is not None:
+        return manifest.sources
+    # In a zip file, or an app that was frozen without our hook, the file that holds the code stands for it.
+    archive = sys.executable if getattr(sys, "frozen", False) else getattr(__spec__.loader, "archive", None)
+    if archive is None:
+        return digest_sources()
+    try:
+        status = os.stat(archive)
+    except OSError:
+        return os.urandom(16)  # nothing identifies this build, so it shares no entry with any other
+    return digest_sources(), archive, status.st_size, status.st_mtime_ns
+
+
+@cache
+def toolchain_digest() -> str:
+    """Return a digest of our sources and of the versions of Python, NumPy, numba and llvmlite."""
+    versions = VERSION, np.__version__, sys.version, sys.platform, getattr(sys, "abiflags", "")
+    return hashlib.sha256(ascii((versions, _identify_code())).encode()).hexdigest()

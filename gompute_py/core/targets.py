@@ -51,6 +51,8 @@ class BackendInfo(NamedTuple):
     # Returns the reason why an image from an earlier release must be rebuilt, or None if it is sound.
     find_image_defect: Callable[[bytes], str | None] = lambda image: None
     stream_classes: tuple[str, ...] = ()  # the classes of its own Python binding that are streams' handles
+    # The packages of its binding whose modules import each other from C, unseen by a tool that freezes apps.
+    binding_packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

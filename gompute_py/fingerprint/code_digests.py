@@ -18,6 +18,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gompute_py.core.frozen import source_path
+
 _Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _TAKES_CONSTANT = frozenset(dis.hasconst)
 _FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
@@ -112,7 +114,7 @@ def _nodes_on_same_line(code: CodeType, tree: ast.Module) -> list[_Definition]:
 
 def _read_source(function: FunctionType) -> str | None:
     scope = function.__globals__
-    with suppress(OSError, SyntaxError, ValueError), tokenize.open(function.__code__.co_filename) as file:
+    with suppress(OSError, SyntaxError, ValueError), tokenize.open(source_path(function.__code__)) as file:
         return file.read()
     with suppress(AttributeError, KeyError, ImportError, OSError, ValueError):
         source: str | None = scope["__loader__"].get_source(scope["__spec__"].name)  # as from a zip file

@@ -12,9 +12,10 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gompute_py.core.dtypes import ELEMENT_TYPES, DType
+from gompute_py.core.frozen import read_manifest
 
 # Their Python functions are written for arrays or for I/O, and would fail far from the user's line.
-_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
+_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba"})
 _INSTALLED = (sys.base_prefix, sys.prefix, "<frozen")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 
@@ -23,12 +24,26 @@ def _package(module: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
+def is_foreign_module(name: object, file: str) -> bool:
+    """Return whether a module is foreign. A user's module may have the name of a standard one."""
+    package = _package(name)
+    # Their place says nothing: pip's isolated builds keep them outside `sys.prefix`, as `--user` does.
+    if package in _FOREIGN_PACKAGES:
+        return True
+    if package not in sys.stdlib_module_names:
+        return False
+    manifest = read_manifest()  # a frozen app has all of its modules in one place
+    return file.startswith(_INSTALLED) if manifest is None else package not in manifest.shadowing
+
+
 def is_users(function: object) -> TypeGuard[FunctionType]:
     """Return whether a value is a Python function that is not foreign, which a kernel may inline."""
     if not isinstance(function, FunctionType):
         return False
-    package = _package(function.__globals__.get("__name__"))
-    return package not in _FOREIGN_PACKAGES or not function.__code__.co_filename.startswith(_INSTALLED)
+    file = function.__code__.co_filename
+    if file.startswith("<") and not file.startswith("<frozen"):  # `exec` made it, with anyone's globals
+        return True
+    return not is_foreign_module(function.__globals__.get("__name__"), file)
 
 
 def is_our_scope(scope: Mapping[str, Any]) -> bool:
@@ -66,10 +81,7 @@ def is_foreign(value: object) -> bool:
     if isinstance(value, FunctionType):
         return not is_users(value)
     scope = _scope_of(value)
-    package, file = _package(scope.get("__name__")), scope.get("__file__") or _INSTALLED[0]
-    return package in ("numpy", "scipy", "numba") or (
-        package in _FOREIGN_PACKAGES and file.startswith(_INSTALLED)
-    )
+    return is_foreign_module(scope.get("__name__"), scope.get("__file__") or _INSTALLED[0])
 
 
 # The attribute in which each kind of wrapper keeps a Python function that gives the same results.
