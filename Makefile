@@ -8,7 +8,7 @@ REST := slow or frameworks
 python_with = $(shell for p in $(BIN)/python $(PYTHON); do $$p -c 'import $(1)' 2>/dev/null && echo $$p && break; done)
 DEPENDENCIES := numba, numpy, cloudpickle, platformdirs
 
-.PHONY: demo test test-all test-gpu lint bench bench-math bench-gpu bench-launch bench-dask accuracy docs clean
+.PHONY: demo test test-all test-platforms test-gpu lint lint-workflows bench bench-math bench-gpu bench-launch bench-dask accuracy docs clean
 
 demo: $(VENV)/.package
 	@$(BIN)/python examples/scale_relu.py
@@ -22,6 +22,10 @@ test: $(VENV)/.dev
 test-all: test $(VENV)/.frameworks $(VENV)/.financepy
 	$(PYTEST) -m '$(REST)'
 
+# A sample under Wine, under QEMU, on Python 3.14 and 3.14t, and on the oldest numba. PLATFORMS picks some.
+test-platforms: $(VENV)/.dev
+	$(BIN)/python -m scripts.platforms $(PLATFORMS)
+
 # The smoke set and then the conformance suite, on real hardware. It fails if there is no GPU.
 test-gpu:
 	$(eval READY := $(call python_with,$(DEPENDENCIES); import pytest))
@@ -34,6 +38,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-workflows: build/actionlint/bin/actionlint
+	$<
+
+build/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix build/actionlint --channel conda-forge actionlint
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.compare --arrays aligned --json build/aligned.json --chart build/aligned.svg
@@ -69,7 +79,7 @@ accuracy: $(VENV)/.dev
 	$(BIN)/python -m scripts.accuracy
 
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 clean:
 	rm -rf $(VENV) build dist site

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,7 @@ def pytest_addoption(parser, pluginmanager):
     parser.addoption(
         "--cpu-only", action="store_true", help="test no GPU backend; the stand-ins need Linux on x86-64"
     )
+    parser.addoption("--baseline", type=Path, help="the folder that tests.platforms.baseline wrote")
     parser.addoption("--hip-arch", help="the arch of the HIP stand-in's device, such as gfx942")
 
 
@@ -67,6 +69,8 @@ def _lacks_mpmath(config):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "test_baseline.py":  # It compares this platform with another.
+        return not config.getoption("--baseline") or None
     return (collection_path.name == "mathlib" and _lacks_mpmath(config)) or None
 
 

@@ -4,7 +4,6 @@ from gompute_py.artifacts.lookup import MissingSignatureError
 from gompute_py.core import settings
 from gompute_py.core.declaration import Signature
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError
-from gompute_py.core.host import processor_family
 from gompute_py.core.targets import Backend, gpu_backends
 from gompute_py.dispatch.dispatcher import Dispatcher, warn_broken
 from gompute_py.dispatch.operation import Operation
@@ -43,7 +42,6 @@ def select(
     operation: Operation, strict: bool, require: str | None
 ) -> tuple[Dispatcher, CpuFallback | None, str]:
     """Return the dispatcher of the first backend that starts, its fallback if any, and the explanation."""
-    processor_family()  # It refuses a platform once, and not for each backend.
     order, acceptable = settings.probe_order(), _acceptable(require)
     strict = settings.strict_forced() or strict
     settings.thread_count()  # a bad value should not wait for a machine with no GPU to be noticed

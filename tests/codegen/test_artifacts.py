@@ -16,6 +16,7 @@ from llvmlite import ir
 import gompute_py as g
 from gompute_cpu import CPU_ARCHS
 from gompute_cuda import PTX_VERSIONS
+from gompute_cuda.compiler import ptx_target
 from gompute_hip import HIP_ARCHS, comgr, emitter, linker
 from gompute_hip.revision import find_defect
 from gompute_py.codegen.emit import DOUBLE, Code
@@ -57,7 +58,7 @@ def ptxas(tmp_path, version, arch, ptx):
 def test_ptxas_accepts_every_arch_with_no_spills(tmp_path, arch):
     for spec in TYPICAL:
         artifact = spec.compile(arch)
-        assert artifact.target == arch and f".target {arch}\n" in artifact.assembly
+        assert artifact.target == arch and f".target {ptx_target(arch)}\n" in artifact.assembly
         ptxas(tmp_path, "13.0", arch, artifact.code)
         # Code for the oldest arch is what a newer card's driver may be given.
         ptxas(tmp_path, "13.0", arch, spec.compile("sm_75").code)
@@ -314,7 +315,7 @@ def test_ptxas_and_lld_accept_the_other_operations(tmp_path, name):
     for version, arch in [("12.4", "sm_75"), ("13.0", "sm_120")]:
         ptx = spec.compile(arch, dtype).code
         ptxas(tmp_path, version, arch, ptx)
-        assert not re.search(rb"(atom|red)\.\S*\.f(32|64)", ptx)
+        assert not re.search(rb"\b(atom|red)\.\S*\.f(32|64)", ptx)
     for arch in ("gfx90a", "gfx1201"):
         image = tools.read_hsaco(spec.compile(arch, dtype).code)
         assert not image.undefined_symbols

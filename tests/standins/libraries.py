@@ -13,20 +13,22 @@ from pathlib import Path
 from .tools import installed_file
 
 SONAMES = {"cuda": "libcuda.so.1", "hip": "libamdhip64.so"}
+_WINDOWS_DRIVER = "nvcuda.dll"
 
 _INTERPRETER = [f"amdgpu/{name}.c" for name in ("grid", "scalar", "vector", "integers", "floats", "memory")]
 _SOURCES = {"cuda": ["bridge.c", "libcuda.c", "fma.c"], "hip": ["bridge.c", "libamdhip64.c", *_INTERPRETER]}
 _HERE = Path(__file__).resolve().parent
 _NATIVE = _HERE / "native"
-# Naming a target makes Zig use its own libc headers, so the machine needs none.
-_FLAGS = ["-target", "x86_64-linux-gnu", "-std=gnu23", "-O2", "-g0", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+_FLAGS = ["-std=gnu23", "-O2", "-g0", "-fPIC", "-Wall", "-Wextra", "-Werror"]
 # A contracted product and sum would round once where an instruction rounds twice.
-_FLAGS += ["-ffp-contract=off", "-fno-math-errno", "-fno-unroll-loops", "-fno-semantic-interposition"]
+_FLAGS += ["-ffp-contract=off", "-fno-math-errno", "-fno-unroll-loops"]
 
 
 @functools.cache
 def loaded(vendor: str) -> ctypes.CDLL:
     """The library that the process already knows by this vendor's name."""
+    if sys.platform == "win32":
+        return ctypes.CDLL(_WINDOWS_DRIVER)
     return ctypes.CDLL(SONAMES[vendor], mode=os.RTLD_NOLOAD)
 
 
@@ -45,8 +47,7 @@ def _processor() -> str:
 
 @functools.cache
 def _built() -> Path:
-    header = installed_file("nvidia-cuda-runtime-cu12", "nvidia/cuda_runtime/include/cuda.h")
-    inputs = [Path(__file__), header, *sorted(_NATIVE.rglob("*.[ch]"))]
+    inputs = [Path(__file__), _header(), *sorted(_NATIVE.rglob("*.[ch]"))]
     contents = [_processor().encode(), *(file.read_bytes() for file in inputs)]
     digest = hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
     folder = _HERE.parents[1] / "build" / "standins" / digest
@@ -60,28 +61,48 @@ def _built() -> Path:
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 # The rename publishes both libraries at once, so a folder that exists is whole.
-                _build(Path(scratch), header).rename(folder)
+                _build(Path(scratch)).rename(folder)
     return folder
 
 
-def _build(scratch: Path, header: Path) -> Path:
-    def zig(*arguments: object) -> None:
-        caches = {"ZIG_GLOBAL_CACHE_DIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
-        command = [sys.executable, "-m", "ziglang", *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+def _header() -> Path:
+    return installed_file("nvidia-cuda-runtime-cu12", "nvidia/cuda_runtime/include/cuda.h")
 
-    names = re.findall(r"^\s+(CUDA_SUCCESS|CUDA_ERROR_\w+)\s+=", header.read_text(), re.MULTILINE)
+
+def _zig(scratch: Path, *arguments: object) -> None:
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
+    command = [sys.executable, "-m", "ziglang", *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+
+
+def _compile(scratch: Path, vendor: str, system: str, processor: str) -> list[Path]:
+    """Return a vendor's object files. Naming a target makes Zig use its own libc headers."""
+    names = re.findall(r"^\s+(CUDA_SUCCESS|CUDA_ERROR_\w+)\s+=", _header().read_text(), re.MULTILINE)
     (scratch / "error_names.inc").write_text("".join(f"NAME({name})\n" for name in names))
-    for vendor, sources in _SOURCES.items():
-        options = [*_FLAGS, f"-mcpu={_processor()}", f'-DVENDOR="{vendor}"']
-        options += ["-isystem", header.parent, "-I", scratch]
-        objects = [scratch / f"{vendor}-{Path(source).stem}.o" for source in sources]
-        for source, output in zip(sources, objects, strict=True):
-            zig("cc", *options, "-c", _NATIVE / source, "-o", output)
+    options = [*_FLAGS, "-target", f"x86_64-{system}-gnu", f"-mcpu={processor}", f'-DVENDOR="{vendor}"']
+    options += ["-fno-semantic-interposition"] * (system == "linux")
+    options += ["-isystem", _header().parent, "-I", scratch]
+    objects = [scratch / f"{vendor}-{Path(source).stem}.o" for source in _SOURCES[vendor]]
+    for source, output in zip(_SOURCES[vendor], objects, strict=True):
+        _zig(scratch, "cc", *options, "-c", _NATIVE / source, "-o", output)
+    return objects
+
+
+def _build(scratch: Path) -> Path:
+    for vendor in _SOURCES:
+        objects = _compile(scratch, vendor, "linux", _processor())
         library = scratch / "out" / vendor / "lib" / SONAMES[vendor]
         library.parent.mkdir(parents=True)
         # Python has libc and libm loaded. Linking them here would make Zig build its runtime first.
-        zig("ld.lld", "-shared", "-Bsymbolic", "-soname", library.name, *objects, "-o", library)
+        _zig(scratch, "ld.lld", "-shared", "-Bsymbolic", "-soname", library.name, *objects, "-o", library)
     return scratch / "out"
+
+
+def build_for_windows(folder: Path) -> None:
+    """Write CUDA's library for Windows. It links no C library, and so needs a processor with FMA."""
+    with tempfile.TemporaryDirectory() as name:
+        objects = _compile(Path(name), "cuda", "windows", "x86_64_v3")
+        options = "-lldmingw", "-dll", "-noentry", "-export-all-symbols", "-noimplib"
+        _zig(Path(name), "lld-link", *options, *objects, f"-out:{folder / _WINDOWS_DRIVER}")

@@ -23,7 +23,8 @@ Dimensions = tuple[int, int, int]
 # One lock serves both vendors, because pausing the garbage collector is process-wide.
 LOCK = threading.RLock()
 # A child must not inherit the lock from a thread that it does not have.
-os.register_at_fork(after_in_child=LOCK._at_fork_reinit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=LOCK._at_fork_reinit)
 
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS_PER_BLOCK = 0  # the function attribute

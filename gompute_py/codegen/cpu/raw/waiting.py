@@ -14,6 +14,7 @@ from llvmlite import ir
 
 from gompute_py.codegen.cpu.raw.lanes import bits_of, rarely
 from gompute_py.codegen.emit import INT1, INT8, INT32, INT64, PTR, VOID, Code, IRValue, Variable, Word
+from gompute_py.codegen.machine import LLVM_VERSION
 from gompute_py.ir.layout import SHUFFLE_LANES
 from gompute_py.ir.program import Fault
 
@@ -61,7 +62,7 @@ class Coroutine:
         record.at(_HANDLE).store(handle)  # Unless this pointer escapes, LLVM drops the stores to the frame.
         self._exit = code.new_block()
         with code.b.goto_block(self._exit):
-            code.call("llvm.coro.end", handle, INT1(0), _NO_TOKEN, result=VOID)
+            code.call("llvm.coro.end", handle, INT1(0), _NO_TOKEN, result=VOID if LLVM_VERSION > 20 else INT1)
             code.b.ret(nothing)
         self._attending = code.variable(bits)  # the lanes that have missed no wait
         self._iterations = code.variable(0)
