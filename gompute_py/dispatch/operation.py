@@ -14,6 +14,7 @@ from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import Builds, Summary
 from gompute_py.artifacts.lookup import BundleLookup, constructing_scopes
 from gompute_py.core.declaration import Declaration, Signature
+from gompute_py.core.host import processor_family
 from gompute_py.core.params import is_concrete
 from gompute_py.core.recipes import Cores, Recipe
 from gompute_py.core.spec import Definition, Spec
@@ -241,7 +242,8 @@ class Operation(TypedDefinition):
         return BundleLookup(self.spec, self.scopes, self.builds, self.declared_signatures())
 
     def check_and_find_bundle(self) -> BundleLookup:
-        """Raise CompileError before any backend is tried, since that is no backend's fault."""
+        """Refuse the platform or the function before any backend is tried, since neither is its fault."""
+        processor_family()
         for signature in self.declared_signatures():
             self.settle(signature)
         lookup = self.find_bundle()

@@ -20,7 +20,7 @@ from gompute_cuda.compiler import ptx_target
 from gompute_hip import HIP_ARCHS, comgr, emitter, linker
 from gompute_hip.revision import find_defect
 from gompute_py.codegen.emit import DOUBLE, Code
-from gompute_py.codegen.machine import Machine
+from gompute_py.codegen.machine import LLVM_VERSION, Machine
 from tests.conformance.test_language import CASES
 from tests.conformance.test_maps import mixed, scale_relu
 from tests.standins import tools
@@ -59,6 +59,7 @@ def test_ptxas_accepts_every_arch_with_no_spills(tmp_path, arch):
     for spec in TYPICAL:
         artifact = spec.compile(arch)
         assert artifact.target == arch and f".target {ptx_target(arch)}\n" in artifact.assembly
+        assert ptx_target(arch) == arch or LLVM_VERSION == 20
         ptxas(tmp_path, "13.0", arch, artifact.code)
         # Code for the oldest arch is what a newer card's driver may be given.
         ptxas(tmp_path, "13.0", arch, spec.compile("sm_75").code)
