@@ -104,7 +104,8 @@ def test_the_frozen_app(drivers, author, tmp_path):
         FOR_STAND_INS + main.read_text() + Path(__file__).with_name("frozen_probe.py").read_text()
     )
     (reader.folder / "src/colorsys.py").write_text("def twice(x):\n    return 2 * x\n")
-    reader.run("python -m pip install pandas hatchling")
+    # numba and pandas mention pygments and pytest, which PyInstaller would spend time on.
+    reader.run("python -m pip uninstall --yes pygments pytest; python -m pip install pandas hatchling")
     for unused in ("dask", "jax", "torch", "xarray"):
         (site_packages(author) / f"{unused}.py").touch()
     reader.follow(SHIPPING, "Freezing with PyInstaller")
