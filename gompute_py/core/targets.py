@@ -18,7 +18,7 @@ NATIVE = "native"  # the target that means this machine's processor
 
 
 class Backend(StrEnum):
-    """The enum of the backends: `CUDA`, `HIP` and `CPU`, in the order in which `AutoKernel` tries them.
+    """The enum of the backends, in the order in which `AutoKernel` tries them.
 
     Each member equals its lower-case name. Wherever a backend is expected, you may pass either form.
     """

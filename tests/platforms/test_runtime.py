@@ -179,7 +179,7 @@ def test_the_first_use_on_an_unsupported_platform_gives_one_error_that_names_it(
         {patch}
 
         spec = g.map(lambda x: x, dtypes=[g.f32])
-        for use in (lambda: spec([1.0]), lambda: g.Kernel(spec, "cpu"), lambda: g.to_device([1.0])):
+        for use in (lambda: spec([1.0]), lambda: g.Kernel(spec, "cpu"), lambda: g.to_device([1.0], "cuda")):
             try:
                 use()
             except g.BackendUnavailableError as error:
