@@ -36,7 +36,15 @@ class Summary:
 
 def _translate(spec: Spec, signature: Signature, recorder: Recorder, stage: Stage) -> Program:
     """Run the front end, whose first use imports numba."""
-    import_uninterrupted("gompute_py.frontend.translate")
+    try:
+        import_uninterrupted("gompute_py.frontend.translate")
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        raise ModuleNotFoundError(
+            f"{spec.__name__}({label_of(signature)}) is in no bundle, and compiling it needs the package "
+            f"{package}. Install that, or declare these types and build the bundle again",
+            name=error.name,
+        ) from error
     from gompute_py.frontend.translate import translate
 
     return with_few_collections(partial(translate, spec, signature, recorder, stage))

@@ -13,6 +13,7 @@ from gompute_py.artifacts.builds import Builds, Summary
 from gompute_py.artifacts.bundle import Bundle, Variant, bundle_path, label_of, open_bundle
 from gompute_py.artifacts.container import Unreadable
 from gompute_py.core.declaration import Signature
+from gompute_py.core.dtypes import ScalarType
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError
 from gompute_py.core.recipes import AXIS, WHERE
 from gompute_py.core.targets import Backend, backend_info, gpu_backends
@@ -104,7 +105,7 @@ def advise_rebuild(scope: Scope, targets: Sequence[str] | None = None, jit: bool
     """
     command = f"gompute build {module_name(scope)}"
     if targets is None:
-        return f"Build it again with `{command}`, and its targets if [tool.gompute] does not pin them"
+        return f"Build it with `{command}`. Name its targets in [tool.gompute], or as that command's options"
     archs = {each: [arch for arch in backend_info(each).archs if arch in targets] for each in Backend}
     options = "".join(f" --{backend} {','.join(names) or 'off'}" for backend, names in archs.items())
     return f"Build it again with `{command}{options}{' --jit' * jit}`"
@@ -197,10 +198,12 @@ class BundleLookup:
                 f"the bundle {self._path} is from a release that had no axis= or where=, so it lacks the "
                 "code for them. Build it again"
             )
+        fix = "Cast the arguments, or declare these types and build again"
+        if any(isinstance(kind, ScalarType) and kind.weak for kind in signature.inputs):
+            fix = "A Python number cannot be in dtypes, so cast it, as in g.f32(2.5), or annotate its input"
         return (
             f"the bundle {self._path} has the kernel for ({') and ('.join(self._variants)}), and not for "
-            f"({label_of(signature)}). Cast the arguments, or declare these types and build again, "
-            "or build with jit = true"
+            f"({label_of(signature)}). {fix}, or build with jit = true"
         )
 
     def admit(self, backend: Backend) -> None:

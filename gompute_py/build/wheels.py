@@ -12,6 +12,11 @@ from pathlib import Path
 
 from gompute_py.artifacts.bundle import SUFFIX
 
+PACKING_ADVICE = (
+    "With Hatchling, add the build hook. With another build backend, run `gompute build` first, and list "
+    "*.gompute as package data. Then build the wheel again"
+)
+
 
 @contextmanager
 def unpacked_wheel(wheel: Path, hidden: Collection[Path]) -> Iterator[Path]:

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def verify(arguments: Namespace) -> int:
     passed = []
     for module in map(import_kernel_module, names):
         path = bundle_path(str(module.__file__))
-        passed.append(_report_faults(module, options, path))
+        passed.append(_report_faults(*verify_bundle(module, options), path))
         if (other := _find_hidden_copy(module)) is not None:
             state = "was not checked" if os.path.exists(bundle_path(str(other))) else "has no bundle"
             print(
@@ -65,9 +65,8 @@ def verify(arguments: Namespace) -> int:
     return int(not all(passed))
 
 
-def _report_faults(module: ModuleType, options: BuildOptions, path: str) -> bool:
-    """Print the verdict on a module's bundle under this path, and return whether the bundle is sound."""
-    faults, fix = verify_bundle(module, options)
+def _report_faults(faults: list[str], fix: str, path: str) -> bool:
+    """Print the verdict on the bundle at this path, and return whether the bundle is sound."""
     if faults:
         print(*(f"{path} {fault}" for fault in faults), fix, sep="\n", file=sys.stderr)
     else:
@@ -92,9 +91,7 @@ def _verify_wheel(wheel: Path, names: list[str], arguments: Namespace) -> bool:
     sources = {folder.resolve() for folder in (Path.cwd(), project.root, project.root / "src")}
     with wheels.unpacked_wheel(wheel, sources) as folder:
         if not (names := names or sorted({*project.modules, *wheels.find_bundled_modules(folder)})):
-            raise ValueError(
-                f"{wheel} holds no bundle. Add the build hook, or ship *.gompute as package data"
-            )
+            raise ValueError(f"{wheel} holds no bundle. {wheels.PACKING_ADVICE}")
         for name in names:
             if not wheels.holds_module(folder, name):
                 print(f"{wheel} lacks the module {name}", file=sys.stderr)
@@ -106,7 +103,9 @@ def _verify_wheel(wheel: Path, names: list[str], arguments: Namespace) -> bool:
                     f"{name} was imported from {module.__file__}, and not from {wheel}. "
                     "Verify the wheel in an environment that does not have that copy"
                 )
-            passed &= _report_faults(module, options, str(wheel / path.relative_to(folder)))
+            faults, fix = verify_bundle(module, options)
+            fix = f"{fix}. Then build the wheel again" if path.exists() else wheels.PACKING_ADVICE
+            passed &= _report_faults(faults, fix, str(wheel / path.relative_to(folder)))
     return passed
 
 
@@ -131,9 +130,12 @@ def inspect(arguments: Namespace) -> int:
     module = import_kernel_module(module_name)
     specs = {key: value for key, value in vars(module).items() if isinstance(value, KernelSpec)}
     if name not in specs:
-        raise ValueError(f"{module_name} has no kernel {name!r}. It has: {', '.join(specs) or 'none'}")
+        plain = f". {name} is a plain function, so name a spec that g.map or the like made from it"
+        hint = plain if isinstance(vars(module).get(name), FunctionType) else ""
+        raise ValueError(f"{module_name} has no kernel {name!r}{hint}. It has: {', '.join(specs) or 'none'}")
     definition = definition_of(specs[name])
-    signatures = [] if dtypes else definition.declared_signatures()
+    forms = {signature.form for signature in definition.declared_signatures()}
+    signatures = [] if dtypes else [each for each in definition.bundled_signatures() if each.form in forms]
     if not (signatures or dtypes or definition.untyped_params()):
         raise ValueError(
             f"{name} is generic in {', '.join(definition.generic)}. Name a type, as in --dtype f32"

@@ -39,14 +39,12 @@ def _find_bundles(source: str) -> list[tuple[str, Any]]:
     if source.endswith(SUFFIX):
         return [(source, None)]
     if source.endswith(".whl"):
-        from gompute_py.build.wheels import open_wheel  # the other commands are spared its imports
+        from gompute_py.build.wheels import PACKING_ADVICE, open_wheel  # other commands skip its imports
 
         with open_wheel(Path(source)) as archive:
             names = sorted(name for name in archive.namelist() if name.endswith(SUFFIX))
         if not names:
-            raise ValueError(
-                f"{source} holds no bundle. Add the build hook, or ship *.gompute as package data"
-            )
+            raise ValueError(f"{source} holds no bundle. {PACKING_ADVICE}")
         return [(os.path.join(source, *name.split("/")), zipimporter(source)) for name in names]
     enter_project()
     spec = locate_module(source)

@@ -167,7 +167,7 @@ class Dispatcher:
             raise
         if self._strict and (missing := self._bundle.missing_signature(signature)):
             self.operation.builds.summary(signature)  # a CompileError is the more useful report
-            warn_broken(f"{self.operation.name} could not run this call on a GPU: {missing}.")
+            warn_broken(f"{self.operation.name} would have no code for this call on a GPU: {missing}.")
         for image in images:
             try:
                 return self.device.load(image)

@@ -153,6 +153,8 @@ def test_verify_checks_a_wheel_and_not_the_sources_beside_it(gompute, app, proje
     assert "lacks the target gfx942" in gompute("verify app.whl app.kernels --hip gfx942", 1)
     assert "empty.whl lacks the module app.kernels" in gompute("verify empty.whl", 1)
     assert f"lost.whl/{inside} is missing" in gompute("verify lost.whl", 1)
+    assert "as package data" in gompute("verify lost.whl", 1)
+    assert "Then build the wheel again" in gompute("verify stale.whl", 1)
     (project.folder / "pyproject.toml").unlink()
     assert gompute("verify app.whl").endswith(": ok\n") and "is missing" in gompute("verify lost.whl", 1)
     assert "holds no bundle" in gompute("verify empty.whl", 1)
