@@ -119,6 +119,8 @@ class Pool:
         self._idle: list[Block] = []  # smallest first
         self._spares: dict[StreamHandle, Buffer] = {}
         self._pipelines: list[Any] = []
+        # This keeps the owners out of any garbage cycle, all of whose members are finalised at once.
+        self._guarded: set[Block] = set()
 
     def unlock(self) -> None:
         """Reset the lock in a forked child, which lacks the thread that may have held it."""
@@ -178,7 +180,9 @@ class Pool:
 
     def guard(self, owner: Any, address: int = 0, borrowed: int = 0) -> Buffer:
         """Return a buffer that keeps an owner for as long as the work that uses it."""
-        return Buffer(self, Block(address, owner=owner, borrowed=borrowed))
+        buffer = Buffer(self, Block(address, owner=owner, borrowed=borrowed))
+        self._guarded.add(buffer.block)
+        return buffer
 
     def order_loans(self, queue: StreamHandle, default: StreamHandle | None) -> Loan | None:
         """Do as `Context.order` does for other libraries' arrays, all of which count as one array.
@@ -234,6 +238,7 @@ class Pool:
 
     def give_back(self, block: Block) -> None:
         """A finaliser calls this. Our own memory is looked at only when more is wanted."""
+        self._guarded.discard(block)
         if block.size or block.users:
             self._dropped.append(block)
         if block.users and not block.size:

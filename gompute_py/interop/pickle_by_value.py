@@ -9,6 +9,7 @@ import io
 import marshal
 import pickle
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -151,7 +152,20 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name, which errors show
             return marshal.loads, (marshal.dumps(value, 2),)
-        return super().reducer_override(value)
+        try:
+            return super().reducer_override(value)
+        except NameError:  # Python 3.14 evaluates a function's annotations when cloudpickle reads them.
+            return super().reducer_override(_with_string_annotations(value))
+
+
+def _with_string_annotations(function: FunctionType) -> FunctionType:
+    """Return a copy of a function, whose annotations may name what only a type checker imports."""
+    annotationlib = import_module("annotationlib")
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
+        setattr(copy, f"__{name}__", getattr(function, f"__{name}__"))
+    copy.__annotations__ = annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
+    return copy
 
 
 def _number(value: Any, values: list[Any]) -> int:

@@ -281,3 +281,15 @@ def test_hip_refuses_a_grid_with_too_many_threads_along_an_axis(drivers):
 def test_only_a_raw_kernel_takes_a_grid(standin, gpu):
     with g.Kernel(increment, gpu) as kernel, pytest.raises(TypeError, match="chooses its own grid"):
         kernel[1, 32]
+
+
+def test_a_graph_that_is_collected_in_a_cycle_keeps_its_code_until_its_work_has_ended(drivers, gpu):
+    array, stream = g.to_device(np.zeros(4, g.i64), gpu), g.Stream(gpu)
+    with g.Kernel(g.map(lambda x: x + 1), gpu) as kernel, g.Graph() as graph:
+        kernel.launch(array)
+    graph.replay(stream=stream)
+    cycle = [graph]
+    cycle.append(cycle)
+    del cycle, graph, kernel
+    gc.collect()
+    assert array.to_host().tolist() == [1] * 4

@@ -48,6 +48,7 @@ CALLS = {
     "constructs": lambda kernel, module: kernel("constructs")(
         everyday("f4", COUNT), line=module.Line(0.5, 3)
     ),
+    "a while loop": lambda kernel, _: kernel("newton")(everyday("f4", COUNT)),
     "random numbers": lambda kernel, _: kernel("draws")(np.arange(COUNT), seed=7),
     "a table": lambda kernel, _: kernel("look_up")(anything("u1", 3), table=everyday("f8", 256)),
     "a sum on threads": lambda kernel, _: kernel("total")(everyday("f4", 1_000_003)),

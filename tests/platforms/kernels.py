@@ -61,6 +61,16 @@ def constructs(x: g.f32, *, line: Line):
 
 
 @g.map
+def newton(x: g.f32):
+    """Only the loop assigns `root`. Its first test is on a Python float, which f32 would round to 0."""
+    error, guess = 1e-50, abs(x) + 1
+    while error > 0:
+        root = 0.5 * (guess + abs(x) / guess)
+        error, guess = guess - root - 1e-3, root
+    return root
+
+
+@g.map
 def draws(stream: g.i64, *, seed: int):
     rng = g.Random(seed, stream)
     return rng.normal(), rng.integers(0, 1000)

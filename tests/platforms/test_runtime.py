@@ -1,5 +1,6 @@
 """The parts of the runtime that meet the operating system, the processor or the interpreter."""
 
+import pickle
 import shutil
 import signal
 import sys
@@ -159,6 +160,7 @@ def unknown(x: {quote}Missing{quote}):
     exec(source, scope := {"g": g, "np": np})
     spec = g.fuse(g.map(scope["kernel"]), lambda y: y)
     assert_same_bits(spec([1.0], k=2), np.array([4], g.f32))
+    assert_same_bits(pickle.loads(pickle.dumps(spec))([2.0], k=2), np.array([6], g.f32))
     assert "k: f32" in repr(g.map(scope["kernel"]))
     with pytest.raises(TypeError, match=r"Missing.* cannot be read"):
         g.map(scope["unknown"])

@@ -13,6 +13,7 @@ from numba.core import bytecode, interpreter, ir
 
 from gompute_py.frontend.flow import continues
 from gompute_py.frontend.flow.rewriting import Handler, Rewriter, exception_targets
+from gompute_py.frontend.flow.rotation import rotate_loops
 from gompute_py.frontend.values import Refusal
 from gompute_py.ir.graph import Graph
 
@@ -118,15 +119,9 @@ def read(code: CodeType) -> Flow:
     continues.part_from_outer_loops(blocks, tops)
     _bypass_prefixes(blocks)
     handlers = reader.handlers
-    # Any statement inside a `try` may go to its handler.
-    catchers = {
-        label: list(dict.fromkeys(handlers[id(each)].label for each in block.body if id(each) in handlers))
-        for label, block in blocks.items()
-    }
-    graph: Graph[Any] = Graph(
-        min(blocks),
-        lambda label: list(dict.fromkeys([*blocks[label].terminator.get_targets(), *catchers[label]])),
-    )
+    if tops:
+        rotate_loops(blocks, handlers, _connect(blocks, handlers)[0], tops, instructions)
+    graph, catchers = _connect(blocks, handlers)
     read_first, assigned = {}, {}
     for label in graph.order:
         read_first[label], assigned[label] = _reads_and_writes(blocks[label])
@@ -140,6 +135,21 @@ def read(code: CodeType) -> Flow:
                 live[source] |= passing
                 pending.append(source)
     return Flow(blocks, graph, live, assigned, handlers)
+
+
+def _connect(
+    blocks: dict[Any, Any], handlers: dict[int, Handler]
+) -> tuple[Graph[Any], dict[Any, list[float]]]:
+    """Return the blocks' graph, and the handlers that each may go to, as any statement in a `try` may."""
+    catchers = {
+        label: list(dict.fromkeys(handlers[id(each)].label for each in block.body if id(each) in handlers))
+        for label, block in blocks.items()
+    }
+    graph: Graph[Any] = Graph(
+        min(blocks),
+        lambda label: list(dict.fromkeys([*blocks[label].terminator.get_targets(), *catchers[label]])),
+    )
+    return graph, catchers
 
 
 def iterator_of(block: Any) -> str | None:

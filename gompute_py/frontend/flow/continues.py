@@ -6,7 +6,8 @@ inner one. Lanes that move in step would then reach a barrier or a shuffle apart
 """
 
 import dis
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -38,13 +39,17 @@ def part_from_outer_loops(blocks: dict[int, Any], tops: dict[int, int]) -> None:
         if top not in blocks:
             continue
         for label, block in blocks.items():
-            for side in ("target", "truebr", "falsebr"):
-                if getattr(block.terminator, side, None) == top and (
-                    label < top or block.terminator.loc.line < line
-                ):
-                    setattr(block.terminator, side, top - 1)
+            if label < top or block.terminator.loc.line < line:
+                redirect(block, {top: top - 1})
         blocks[top - 1] = ir.Block(blocks[top].scope, blocks[top].loc)
         blocks[top - 1].append(ir.Jump(top, blocks[top].loc))
+
+
+def redirect(block: Any, labels: Mapping[Any, Any]) -> None:
+    """Make a block go to the new label wherever it went to an old one."""
+    for side in ("target", "truebr", "falsebr"):
+        if (old := getattr(block.terminator, side, None)) in labels:
+            setattr(block.terminator, side, labels[old])
 
 
 def _line(instruction: dis.Instruction) -> int:
@@ -54,7 +59,8 @@ def _line(instruction: dis.Instruction) -> int:
 def _continues(instructions: list[dis.Instruction]) -> Iterator[tuple[int, int]]:
     """Yield the index of each `continue`, and that of its loop's first opcode.
 
-    A loop's own backward jump is told apart by its line, which is that of the loop's test.
+    A loop's own backward jump is told apart by its line, which is that of the loop's test. From Python 3.14
+    that jump goes to the top too, and so counts as a `continue`.
     """
     indices = {instruction.offset: index for index, instruction in enumerate(instructions)}
     for index, jump in enumerate(instructions):
@@ -62,7 +68,8 @@ def _continues(instructions: list[dis.Instruction]) -> Iterator[tuple[int, int]]
             top = indices[jump.argval]
             while instructions[top].opname == "EXTENDED_ARG":
                 top += 1
-            if instructions[top].opname != "FOR_ITER" and _line(jump) > _line(instructions[top]):
+            goes_to_top = sys.version_info >= (3, 14) or _line(jump) > _line(instructions[top])
+            if instructions[top].opname != "FOR_ITER" and goes_to_top:
                 yield index, top
 
 
