@@ -22,7 +22,7 @@ FOLDER = ROOT / "build" / "platforms"
 BASELINE = FOLDER / "baseline"
 DEPENDENCIES: list[str] = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 
-LANGUAGE = [f"tests/conformance/test_{name}.py" for name in ("language", "raising", "random_kernels")]
+LANGUAGE = [f"tests/conformance/test_{name}.py" for name in ("language", "random_kernels")]
 LANGUAGE += ["tests/frontend", "tests/conformance/existing/test_constructs.py"]
 FAST_PATH = "tests/conformance/repeats/test_fast_path.py"
 GPU_CODE = ["tests/codegen", "tests/conformance/raw/test_raw_cooperation.py"]

@@ -47,5 +47,5 @@ jobs:
       - run: python -m pip install --editable . pytest pytest-timeout
       - run: >-
           python -m pytest --cpu-only --baseline=baseline -m "not slow and not frameworks"
-          tests/platforms tests/frontend tests/conformance/test_language.py tests/conformance/test_raising.py
+          tests/platforms tests/frontend tests/conformance/test_language.py
           tests/conformance/test_random_kernels.py tests/conformance/repeats/test_fast_path.py

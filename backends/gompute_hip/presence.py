@@ -43,7 +43,7 @@ def refuse_without_runtime() -> None:
 def explain_missing_binding(error: ImportError) -> str:
     """Return why HIP is unavailable without hip-python. Advise installing it only where that would help."""
     if not _binding_exists_here():
-        return "AMD GPUs are supported only on Linux x86-64"
+        return "AMD GPUs are supported only on Linux x86-64, with a Python that has the GIL"
     if not (_has_card(_PCI_DEVICES) or _runtime_finds_gpu()):
         return "this machine has no AMD GPU"
     missing = error.name == "hip" and isinstance(error, ModuleNotFoundError)
@@ -61,7 +61,8 @@ def gpu_without_binding() -> bool:
 
 def _binding_exists_here() -> bool:
     """Return whether hip-python is published for this platform."""
-    return sys.platform == "linux" and platform.machine() == "x86_64"
+    is_free_threaded = "t" in getattr(sys, "abiflags", "")
+    return sys.platform == "linux" and platform.machine() == "x86_64" and not is_free_threaded
 
 
 @cache

@@ -10,6 +10,7 @@ import pytest
 
 import gompute_py as g
 from gompute_hip import compiler, emitter, workarounds
+from gompute_py.codegen.machine import LLVM_VERSION
 from tests.random_kernels import bit_case
 from tests.support import assert_same_bits, run
 
@@ -161,6 +162,8 @@ def test_the_machine_code_gives_the_right_value(amd, name, path):
     indirect=["path"],
 )
 def test_the_machine_code_gives_a_wrong_value_without_its_defence(amd, remove, defence, name, path):
+    if name == "unordered choice" and LLVM_VERSION == 20:
+        pytest.skip("LLVM 20 does not have this fault")
     remove(defence)
     with pytest.raises(AssertionError, match=f"{name} at .* differ"):
         check(name, "hip")

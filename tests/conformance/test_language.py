@@ -333,6 +333,8 @@ def mandelbrot(c):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_agrees_with_python(any_target, name):
+    if name == "numpy_on_integers" and np.__version__.startswith("2.0."):
+        pytest.skip("before NumPy 2.1, np.clip refuses a limit that its array's dtype cannot hold")
     function, inputs = CASES[name]
     with np.errstate(all="ignore"):
         rows = [function(*values) for values in zip(*inputs, strict=True)]
