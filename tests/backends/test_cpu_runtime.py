@@ -266,8 +266,8 @@ def test_a_repeated_call_takes_no_python_path_and_leaks_no_reference(monkeypatch
                 assert_same_bits(results[1], affine(x, y, **params)[1])
         del results
         assert [sys.getrefcount(value) for value in watched] == counts
-        fresh = kernel(x, y, a=0.5)[0]
-        assert sys.getrefcount(fresh) == 2 and fresh.flags.owndata
+        fresh, unshared = kernel(x, y, a=0.5)[0], object()
+        assert sys.getrefcount(fresh) == sys.getrefcount(unshared) and fresh.flags.owndata
 
 
 V1 = "40 30 0:35 {root} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
@@ -319,9 +319,10 @@ def test_repeated_reductions_and_strided_calls_take_no_python_path_either(monkey
     sums(x, k=2), double(x)
     monkeypatch.delattr(Dispatcher, "call")
     for view, (total, count) in zip(views, expected, strict=True):
-        result = sums(view, k=2)
+        result, unshared = sums(view, k=2), object()
         assert (result[0].tobytes(), result[1]) == (total.tobytes(), count)
-        assert [type(item) for item in result] == [g.f16, g.i64] and sys.getrefcount(result) == 2
+        assert [type(item) for item in result] == [g.f16, g.i64]
+        assert sys.getrefcount(result) == sys.getrefcount(unshared)
         assert_same_bits(double(view), view * 2)
 
 

@@ -59,15 +59,19 @@ def test_nothing_is_advised_without_an_amd_card(reason, devices):
 
 
 @pytest.mark.parametrize(
-    ("system", "machine"), [("win32", "AMD64"), ("darwin", "x86_64"), ("linux", "aarch64")]
+    ("system", "machine", "abi"),
+    [("win32", "AMD64", ""), ("darwin", "x86_64", ""), ("linux", "aarch64", ""), ("linux", "x86_64", "t")],
 )
-def test_hip_python_is_never_advised_where_it_does_not_exist(reason, drivers, monkeypatch, system, machine):
+def test_hip_python_is_never_advised_where_it_does_not_exist(
+    reason, drivers, monkeypatch, system, machine, abi
+):
     drivers["hip"].configure(devices=["gfx1100"])
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", system)
+        patch.setattr(sys, "abiflags", abi)
         patch.setattr(platform, "machine", lambda: machine)
         found = reason([RADEON]), presence.gpu_without_binding()
-    assert found == ("AMD GPUs are supported only on Linux x86-64", False)
+    assert found == ("AMD GPUs are supported only on Linux x86-64, with a Python that has the GIL", False)
 
 
 def test_the_linker_is_advised_with_the_bound_of_its_extra(monkeypatch):

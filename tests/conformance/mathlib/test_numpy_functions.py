@@ -101,6 +101,7 @@ def test_tests_and_replacements(dtype):
 
 @pytest.mark.parametrize("dtype", REALS[:0:-1])
 @pytest.mark.sampled(every=11)
+@pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
 def test_rounding_and_clipping(dtype):
     def kernel(x):
         clipped = np.clip(x, None, 3), np.clip(x, a_min=1, a_max=None), np.clip(x, min=2, max=5)
