@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 from llvmlite import binding, ir
 
 from gompute_py.codegen.guard import check_module
-from gompute_py.codegen.workarounds import with_exact_selects
+from gompute_py.codegen.workarounds import with_exact_selects, with_prologues_at_entry
 from gompute_py.core.interrupts import run_uninterrupted
 from gompute_py.core.locks import COMPILE_LOCK, hold_over_fork
 
@@ -77,7 +77,7 @@ class Machine:
                 _run_and_free(builder.getModulePassManager(), parsed, builder)
             text = _OPTNONE.sub(r"\1", str(parsed))
             check_module(parsed, text, kernel)
-            return text if self.is_x86 else with_exact_selects(text)
+            return with_prologues_at_entry(text) if self.is_x86 else with_exact_selects(text)
 
     @uses_llvm
     def object_code(self, text: str) -> bytes:
@@ -90,7 +90,7 @@ class Machine:
 
         `level` is the code generator's. At 0 it takes a tenth of the time that it does at 1.
         """
-        with _parse(str(module)) as parsed:
+        with _parse(with_prologues_at_entry(str(module))) as parsed:
             machine = _target_machine(self, level)
             _tidy(parsed, machine)
             return bytes(machine.emit_object(parsed))

@@ -25,3 +25,12 @@ def with_exact_selects(text: str) -> str:
         return f"  {name} = freeze {kind} {condition}\n  {result} = select {kind} {name}, "
 
     return _FLOAT_SELECT.sub(hidden, text)
+
+
+def with_prologues_at_entry(text: str) -> str:
+    """Keep the code generator from moving a function's prologue past an early return ("shrink wrapping").
+
+    On x86-64, the prologue's loop that probes the stack overwrites r11, even if r11 holds a value by then.
+    LLVM never moves the prologue of a function that is marked for a sanitiser. No sanitiser's pass runs.
+    """
+    return text.replace('"probe-stack"=', 'sanitize_memory "probe-stack"=')

@@ -94,3 +94,12 @@ def test_x86_code_touches_each_page_of_its_stack_and_nothing_below_it():
     steps = list(map(int, re.findall(r"subq\t\$(\d+), %rsp", assembly)))
     assert max(steps) == 4096 and "$0, (%rsp)" in assembly
     assert not re.search(r"-\d+\(%rsp\)", assembly)
+
+
+@pytest.mark.parametrize("arch", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
+def test_the_loop_that_touches_the_stack_runs_before_its_register_holds_anything(arch):
+    assembly = g.sum(dtypes=[g.u16]).compile(arch).assembly
+    functions = [text for text in assembly.split(",@function") if "movq\t%rsp, %r11" in text]
+    assert functions
+    for text in functions:
+        assert not re.search(r"%r11|\tj\w+\t", text.partition("movq\t%rsp, %r11")[0])
