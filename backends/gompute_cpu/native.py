@@ -68,6 +68,6 @@ def load_mover(mover: Mover) -> int:
 
 
 def load_cast(source: DType, target: DType) -> int:
-    """Return the entry point of the kernel that makes a safe cast, or swaps bytes."""
+    """Return the entry point of the kernel that makes a cast, or swaps bytes."""
     converter = import_uninterrupted("gompute_py.device.converters").load_converter(HOST, source, target)
     return int(converter.entry_points[0])

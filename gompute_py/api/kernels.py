@@ -1,7 +1,8 @@
 """The handles that run a spec on a device."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self, cast
 
 from gompute_py.api.plugins import try_adapters
 from gompute_py.api.selection import CpuFallback, select
@@ -54,6 +55,7 @@ class HandleRunner(Runner):
         self.backend = dispatcher and dispatcher.backend
         self.unprobed = dispatcher is None  # An unpickled handle has not yet been used.
         self.owner = opening.cls.__name__
+        self.methods: dict[str, Any] = {}  # the handles of the spec's `reduce` and `accumulate`
 
     def open_dispatcher(self) -> Dispatcher:
         if (dispatcher := self.dispatcher) is None:
@@ -148,12 +150,38 @@ class Handle:
             self._open()
             self._runner.check(LAUNCH, inputs, out, params, stream)
 
+    @property
+    def reduce(self) -> Self:
+        """This is a handle for the spec's `reduce`. It is opened as this one was, and closes with it."""
+        return self._method("reduce")
+
+    @property
+    def accumulate(self) -> Self:
+        """This is a handle for the spec's `accumulate`, as `reduce` is one for the spec's `reduce`."""
+        return self._method("accumulate")
+
+    def _method(self, name: str) -> Self:
+        methods, opening = self._runner.methods, self._runner.opening
+        if name not in methods:
+            handle = unpickle_handle(opening._replace(spec=getattr(opening.spec, name)))
+            if self._runner.dispatcher is None and not self._runner.unprobed:
+                handle.close()
+            methods.setdefault(name, handle)
+        return cast(Self, methods[name])
+
+    def outer(self, first: Any, second: Any, /, **keywords: Any) -> Any:
+        """Do as the spec's `outer` does, on the handle's device."""
+        return self(*definition_of(self._runner.opening.spec).outer_inputs(first, second), **keywords)
+
     def synchronize(self, stream: Any = None) -> None:
         """Wait for all work on the device, or only for the work on `stream`.
 
         Raise the error of any launch that faulted, such as an `IndexError`.
         """
         self._open().synchronize(stream)
+        for handle in list(self._runner.methods.values()):
+            if dispatcher := runner_of(handle).dispatcher:
+                dispatcher.synchronize(stream)
 
     def alloc(self, shape: int | Sequence[int], dtype: Any) -> DeviceArray:
         """Return an uninitialised `DeviceArray` of this shape and dtype on the handle's device."""
@@ -194,7 +222,10 @@ class Handle:
 
         Raise the error of any launch whose fault has not been reported yet. It is safe to call this twice.
         """
-        self._runner.close()
+        with ExitStack() as others:
+            for handle in list(self._runner.methods.values()):
+                others.callback(handle.close)
+            self._runner.close()
 
     def _open(self) -> Dispatcher:
         """Return the dispatcher, after probing for a device if this is an unpickled handle's first use."""

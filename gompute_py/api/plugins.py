@@ -10,13 +10,17 @@ from typing import Any
 
 from gompute_py.device.metadata import overrides_ufuncs
 
-# The classes that each adapter in `interop` takes, by name. One library's objects may hold a later one's.
+# The package and the classes that each adapter in `interop` takes. One's objects may hold a later one's.
 ADAPTERS = {
-    "xarray": {"DataArray", "Dataset", "Variable", "DataTree"},
-    "pandas": {"Series", "DataFrame", "Index", "ExtensionArray"},
-    "dask": {"DaskMethodsMixin"},
-    "ufunc": set(),  # It takes every other class that has its own `__array_ufunc__`.
+    "polars": ("polars", {"Expr", "Series"}),
+    "dask_frames": ("dask", {"FrameBase"}),
+    "xarray": ("xarray", {"DataArray", "Dataset", "Variable", "DataTree"}),
+    "pandas": ("pandas", {"Series", "DataFrame", "Index", "ExtensionArray"}),
+    "dask": ("dask", {"DaskMethodsMixin"}),
+    "ma": ("numpy", {"MaskedArray"}),
+    "ufunc": ("", set()),  # It takes every other class that has its own `__array_ufunc__`.
 }
+_BY_CLASS = {(package, cls): name for name, (package, classes) in ADAPTERS.items() for cls in classes}
 _SERVICES = {
     "adapt": "gompute_py.interop.request:adapt",
     "pickle": "gompute_py.interop.pickling:reduce_spec",
@@ -33,12 +37,33 @@ def service(name: str) -> Any:
 
 def _find_adapter(cls: type) -> str | None:
     for base in cls.__mro__:
-        if base.__name__ in ADAPTERS.get(package := str(base.__module__).partition(".")[0], ()):
-            return package
+        if name := _BY_CLASS.get((str(base.__module__).partition(".")[0], base.__name__)):
+            return name
     return "ufunc" if overrides_ufuncs(cls) else None
 
 
 adapter_for: Callable[[type], str | None] = lru_cache(maxsize=256)(_find_adapter)
+
+
+class _Unwrapped(Exception):
+    """It carries the arguments with which an adapter has called the kernel."""
+
+
+def unwrap_arguments(
+    spec: Any, inputs: tuple[Any, ...], params: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return a call's arguments as the kernel would get them: aligned, and without labels or masks."""
+
+    def stop(*arrays: Any, out: Any, **keywords: Any) -> None:
+        raise _Unwrapped(arrays, keywords)
+
+    # A call that has an `out` takes the labelled objects whole.
+    is_labelled = {"xarray", "pandas"} & set(map(adapter_for, map(type, (*inputs, *params.values()))))
+    try:
+        try_adapters(stop, spec, inputs, () if is_labelled else None, params)
+    except _Unwrapped as call:
+        return call.args[0], call.args[1]
+    return inputs, params
 
 
 def try_adapters(
@@ -50,8 +75,8 @@ def try_adapters(
     """
     found = set(map(adapter_for, map(type, (*inputs, *params.values()))))
     if out is not None:  # The other adapters do not write, and so leave `out` to the ordinary checks.
-        found |= {"ufunc"} & set(map(adapter_for, map(type, out if isinstance(out, tuple) else (out,))))
-    for library in ADAPTERS:
-        if library in found:
-            return service("adapt")(library, function, spec, inputs, out, params)
+        found |= {"ma", "ufunc"} & set(map(adapter_for, map(type, out if isinstance(out, tuple) else (out,))))
+    for library in filter(found.__contains__, ADAPTERS):
+        if (result := service("adapt")(library, function, spec, inputs, out, params)) is not NotImplemented:
+            return result
     return NotImplemented

@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Iterable, Mapping
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gompute_py.api import introspection
 from gompute_py.api.plugins import service, try_adapters
@@ -86,8 +86,9 @@ class KernelSpec(Spec):
         """Run the kernel on the device that holds the arrays, which is the CPU for host arrays.
 
         Return the result, or fill `out` and return it. `params` are the function's keyword-only arguments. A
-        reduction also takes `axis`, `keepdims` and `where`, a row kernel takes `axis` and `keepdims`, and a
-        scan or a stencil takes `axis`. Raise `CompileError` if the function cannot be compiled.
+        map also takes `where`, `dtype` and `casting`. A reduction takes `axis`, `keepdims` and `where`, a row
+        kernel takes `axis` and `keepdims`, and a scan or a stencil takes `axis`. Raise `CompileError` if the
+        function cannot be compiled.
         """
         if (result := self._calls.replay(inputs, out, params, None)) is NotImplemented:
             return self._check(inputs, out, params)
@@ -100,6 +101,30 @@ class KernelSpec(Spec):
         if result is NotImplemented:
             result = self._definition.call_from_reference(inputs, out, params)
         return self._runner.check(CALL, inputs, out, params) if result is NotImplemented else result
+
+    @functools.cached_property
+    def reduce(self) -> "KernelSpec":
+        """This spec folds an array from the left with a map of two inputs, as a ufunc's `reduce` does.
+
+        A call takes one array, and `axis`, `dtype`, `keepdims`, `initial`, `where`, `out` and the map's
+        parameters by keyword. The default axis is 0.
+        """
+        return cast(KernelSpec, self._definition.method("reduce"))
+
+    @functools.cached_property
+    def accumulate(self) -> "KernelSpec":
+        """This spec gives every total that `reduce` passes through, as a ufunc's `accumulate` does.
+
+        A call takes one array, and `axis`, `dtype`, `out` and the map's parameters by keyword.
+        """
+        return cast(KernelSpec, self._definition.method("accumulate"))
+
+    def outer(self, first: Any, second: Any, /, **keywords: Any) -> Any:
+        """Apply a map of two inputs to every pair of an element of `first` and an element of `second`.
+
+        The result has the axes of `first`, and then those of `second`. The keywords are those of a call.
+        """
+        return self(*self._definition.outer_inputs(first, second), **keywords)
 
     def compile(self, target: str, /, *dtypes: Any) -> Artifact:
         """Compile the kernel for a target, which needs no GPU, and return the compiled code.
@@ -137,6 +162,8 @@ class KernelSpec(Spec):
         return introspection.represent(self, self._definition)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if parent := self._definition.parent:
+            return getattr, (parent, self.__name__.rpartition(".")[2])
         return tuple(service("pickle")(self))
 
     def __deepcopy__(self, memo: object = None) -> "KernelSpec":

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import Array, element_type
+from gompute_py.core.dtypes import Array
 from gompute_py.core.errors import GomputeError
 from gompute_py.core.numbers import same_bits, whole_number
 from gompute_py.core.recipes import as_tuple
+from gompute_py.core.records import aligned_record
 from gompute_py.core.targets import Backend
 from gompute_py.device.arrays import DeviceArray, allocate_array, to_host, wrap_view
 from gompute_py.device.backend import Launch, LoadedKernel
@@ -64,7 +65,7 @@ class _Trial(Call):
             return value
         if id(value) not in self._copies:
             array = host_view(to_host(value), path)
-            if array is None or not (array.ndim or written) or (dtype := element_type(array.dtype)) is None:
+            if array is None or not (array.ndim or written) or (dtype := aligned_record(array.dtype)) is None:
                 return None if array is None else View.of_array(array)
             order = View.of_array(array).outermost_first()  # the time depends on it
             dense = np.asarray(array.transpose(order), dtype, order="C")

@@ -15,13 +15,13 @@ from gompute_py.artifacts.container import Unreadable
 from gompute_py.artifacts.records import from_json, to_json
 from gompute_py.core.declaration import Signature
 from gompute_py.core.params import EnumType, ParamType, StructType
-from gompute_py.core.recipes import AGAIN, AXIS, EDGE, UPDATE, WHERE
+from gompute_py.core.recipes import AGAIN, AXIS, EDGE, FOLD, UPDATE, WHERE
 from gompute_py.core.targets import Backend, backend_info
 from gompute_py.fingerprint.freshness import Fingerprint
 from gompute_py.ir.program import Entry
 
 SUFFIX = ".gompute"
-_FORM = re.compile(rf"(^|; )({AGAIN}|{AXIS}|{EDGE}|{UPDATE}|{WHERE})[\w ]*$")
+_FORM = re.compile(rf"(^|; )({AGAIN}|{AXIS}|{EDGE}|{FOLD}|{UPDATE}|{WHERE})[\w ]*$")
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from gompute_py.artifacts.container import Unreadable
 from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import ScalarType
 from gompute_py.core.errors import BackendUnavailableError, BrokenBuildError
-from gompute_py.core.recipes import AXIS, WHERE
+from gompute_py.core.recipes import AXIS, FOLD, WHERE
 from gompute_py.core.targets import Backend, backend_info, gpu_backends
 from gompute_py.fingerprint.origins import is_our_scope
 
@@ -193,10 +193,10 @@ class BundleLookup:
 
     def _describe_missing(self, signature: Signature) -> str:
         plain = label_of(replace(signature, form=""))
-        if {AXIS, WHERE} & set(signature.form.split()) and plain in self._variants:
+        if {AXIS, FOLD, WHERE} & set(signature.form.split()) and plain in self._variants:
             return (
-                f"the bundle {self._path} is from a release that had no axis= or where=, so it lacks the "
-                "code for them. Build it again"
+                f"the bundle {self._path} is from a release that had no axis= or where= or .reduce for this "
+                "spec, so it lacks the code for them. Build it again"
             )
         fix = "Cast the arguments, or declare these types and build again"
         if any(isinstance(kind, ScalarType) and kind.weak for kind in signature.inputs):

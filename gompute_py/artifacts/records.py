@@ -17,6 +17,7 @@ from gompute_py.core.dtypes import ELEMENT_TYPES, DType, short_name
 
 _T = TypeVar("_T")
 _DTYPES = {short_name(dtype): dtype for dtype in ELEMENT_TYPES}
+_TIMES = "datetime64", "timedelta64"
 
 
 def to_json(value: Any) -> Any:
@@ -48,7 +49,7 @@ def from_json(kind: type[_T], data: Any) -> _T:
 def _decode(kind: Any, data: Any) -> Any:
     origin, items = typing.get_origin(kind), typing.get_args(kind)
     if kind == DType:
-        return _DTYPES[data]
+        return np.dtype(data) if _expect(str, data).startswith(_TIMES) else _DTYPES[data]
     if origin in (UnionType, typing.Union):
         (present,) = set(items) - {NoneType}
         return None if data is None else _decode(present, data)

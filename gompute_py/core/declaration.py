@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from gompute_py.core.dtypes import SUPPORTED_NAMES, DType, ScalarType, is_generic, named_type, unaliased
 from gompute_py.core.params import ConstantType, ParamType, declared_type
+from gompute_py.core.records import columns_of, input_type_named
 from gompute_py.core.tables import Array
 from gompute_py.core.tags import tagged
 
@@ -58,6 +59,11 @@ class Signature:
     @property
     def array_dtypes(self) -> list[DType]:
         return [kind.dtype for kind in self.inputs if is_array_input(kind)]
+
+    @property
+    def column_dtypes(self) -> list[DType]:
+        """The dtypes of the arrays, with each record's columns in its place."""
+        return [column.dtype for dtype in self.array_dtypes for column in columns_of(dtype)]
 
 
 def is_array_input(kind: ScalarType | ConstantType) -> TypeGuard[ScalarType]:
@@ -177,6 +183,10 @@ def declare(
         returns = tuple(element_dtype(item, path) for item in typing.get_type_hints(result).values()) or None
     else:
         returns = element_dtype(result, path)
+    if any(
+        dtype is not None and dtype.names for dtype in (returns if isinstance(returns, tuple) else [returns])
+    ):
+        raise TypeError(f"{path} is annotated as a record, which a kernel cannot give. Return a tuple")
     defaults = {a.name: a.default for a in signature.parameters.values() if a.default is not a.empty}
     unnamed = sum(a.kind is a.POSITIONAL_ONLY for a in signature.parameters.values())
     return Declaration(inputs, params, defaults, returns, rest, unnamed)
@@ -188,6 +198,8 @@ def _element_dtype(annotation: Any, path: str) -> DType | None:
     if typing.get_origin(annotation) is np.ndarray and (dtypes := typing.get_args(annotation)[1:]):
         scalar = named_type(next(iter(typing.get_args(dtypes[0])), None))  # as in NDArray[np.float32]
         return scalar.dtype if scalar else None
+    if isinstance(annotation, np.dtype) and annotation.names:
+        return input_type_named(annotation)
     if is_generic(annotation):
         return None
     if scalar := named_type(annotation):

@@ -22,25 +22,37 @@ C64, C128 = np.dtype("c8"), np.dtype("c16")
 
 ELEMENT_TYPES: tuple[DType, ...] = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
 _BY_LAYOUT = {(dtype.kind, dtype.itemsize): dtype for dtype in ELEMENT_TYPES}
-_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+NUMBER_KINDS = "biufc"
+TIME_KINDS = "mM"  # timedelta64 and datetime64, which have a dtype for each unit
+NAT = -(2**63)  # the count that stands for "not a time"
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3, "m": 4, "M": 4}
+_OPEN_TYPES = np.datetime64, np.timedelta64, np.void, np.record  # Each leaves a unit or the fields open.
 _PYTHON_TYPE: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def element_type(dtype: DType) -> DType | None:
     """Return the supported dtype that holds the same values in native byte order, or None."""
+    if dtype.kind in TIME_KINDS:
+        return dtype if dtype.isnative else dtype.newbyteorder()
     return _BY_LAYOUT.get((dtype.kind, dtype.itemsize))
 
 
 def short_name(dtype: DType) -> str:
-    """Return the name that a dtype has in this package, such as "f32"."""
+    """Return the name that a dtype has in this package, such as "f32", or "{x: f32, y: f32}" for a record."""
+    if dtype.names is not None:
+        return f"{{{', '.join(f'{ascii(name)[1:-1]}: {short_name(dtype[name])}' for name in dtype.names)}}}"
+    if dtype.shape:
+        return f"{short_name(dtype.base)}{list(dtype.shape)}"
+    if dtype.kind in "mMV":
+        return dtype.name
     return "bool_" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
-SUPPORTED_NAMES = ", ".join(short_name(dtype) for dtype in ELEMENT_TYPES)
+SUPPORTED_NAMES = ", ".join([*map(short_name, ELEMENT_TYPES), "datetime64", "timedelta64"])
 
 
 def kind_rank(dtype: DType) -> int:
-    """Return a number that orders the kinds: bool, then integer, then float, then complex."""
+    """Return a number that orders the kinds: bool, then integer, then float, then complex, then time."""
     return _KIND_RANK[dtype.kind]
 
 
@@ -62,6 +74,8 @@ def parts_of(dtype: DType) -> tuple[DType, int]:
     """Return the dtype and number of a value's registers. An f16 is its bits, and a complex is two floats."""
     if dtype == F16:
         return U16, 1
+    if dtype.kind in TIME_KINDS:
+        return I64, 1
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}"), 2
     return dtype, 1
@@ -75,7 +89,7 @@ def part_types(dtypes: Sequence[DType]) -> list[DType]:
 @tagged("ScalarType", "dtype", "weak")
 @dataclass(frozen=True, slots=True)
 class ScalarType:
-    """The type of a number. A Python number's type is weak: it adapts to the NumPy type that it meets."""
+    """The type of an element. A Python number's type is weak: it adapts to the NumPy type that it meets."""
 
     dtype: DType
     weak: bool = False
@@ -83,6 +97,10 @@ class ScalarType:
     @property
     def kind(self) -> str:
         return self.dtype.kind
+
+    @property
+    def is_time(self) -> bool:
+        return self.dtype.kind in TIME_KINDS
 
     @property
     def python_type(self) -> type:
@@ -111,7 +129,7 @@ def named_type(name: object) -> ScalarType | None:
     if isinstance(name, type) and name in WEAK_TYPES:
         return WEAK_TYPES[name]
     if isinstance(name, type) and issubclass(name, np.generic):
-        concrete = name in np.sctypeDict.values()
+        concrete = name in np.sctypeDict.values() and name not in _OPEN_TYPES
         return named_type(np.dtype(name)) if concrete else None
     dtype = element_type(name) if isinstance(name, np.dtype) else None
     return None if dtype is None else ScalarType(dtype)
@@ -133,7 +151,7 @@ def is_generic(annotation: Any) -> bool:
         return origin is Any
     return (
         origin in (Any, object, str, NoneType, np.generic, np.number, np.inexact, np.floating)
-        or origin in (np.complexfloating, np.integer, np.signedinteger, np.unsignedinteger)
+        or origin in (np.complexfloating, np.integer, np.signedinteger, np.unsignedinteger, *_OPEN_TYPES)
         or origin.__module__ == "numbers"
         or origin.__name__.startswith("Supports")
         or (hasattr(origin, "__array__") and not issubclass(origin, np.generic))
@@ -151,7 +169,7 @@ def spelled_dtype(name: object) -> DType | None:
 
 @cache
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
-    """Return the common type of two operands, as NEP 50 defines it."""
+    """Return the common type of two operands, as NEP 50 defines it. A time may have none with the other."""
     if a.weak and b.weak:
         return max(a, b, key=lambda t: kind_rank(t.dtype))
     dtype = element_type(np.result_type(*(t.python_type() if t.weak else t.dtype for t in (a, b))))

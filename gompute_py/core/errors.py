@@ -13,6 +13,10 @@ class CompileError(GomputeError):
     """The function cannot be compiled as a kernel. The message gives the place, the cause and a fix."""
 
 
+class OperandError(CompileError, TypeError):
+    """NumPy has no loop for the types of an operation in the kernel, and raises TypeError for them too."""
+
+
 class BackendUnavailableError(GomputeError):
     """This machine has no driver or no supported device for the backend."""
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import F16, F32, F64, U8, Array, DType, ScalarType, kind_rank
+from gompute_py.core.dtypes import F16, F32, F64, TIME_KINDS, U8, Array, DType, ScalarType, kind_rank
 from gompute_py.core.tags import tagged
 
 _SKIPPING: dict[np.ufunc, np.ufunc] = {np.minimum: np.fmin, np.maximum: np.fmax}
@@ -63,14 +63,17 @@ class Statistic:
         return F32 if element == F16 else element
 
     def result_type(self, element: DType) -> DType:
+        if element.kind in TIME_KINDS and self.name in ("var", "std"):
+            raise TypeError("a time has no square")
         dtype: DType = getattr(np, self.name)(np.zeros(1, element)).dtype
         return dtype
 
 
 Accumulation: TypeAlias = Fold | UfuncFold | Statistic
 
-# The words in the form of a reduction's signature. A scan has `AGAIN` too.
-WHERE = "where"  # The last input is a mask.
+# The words in the form of a signature.
+WHERE = "where"  # The last input is a mask. After a map's mask come the values that its outputs held.
+FOLD = "fold"  # The kernel folds each row from the left, with the function of a map of two inputs.
 AXIS = "axis"  # The kernel reduces one row for each result.
 AGAIN = "again"  # The kernel takes rows of accumulators.
 UPDATE = "update"  # The last inputs of a row kernel are what its outputs held. Any dtypes of theirs follow.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gompute_py.api.kernels import Kernel
-from gompute_py.api.plugins import adapter_for, try_adapters
+from gompute_py.api.plugins import adapter_for, unwrap_arguments
 from gompute_py.api.specs import KernelSpec
 from gompute_py.core import settings
-from gompute_py.core.dtypes import Array
+from gompute_py.core.dtypes import TIME_KINDS, Array
 from gompute_py.core.errors import BackendUnavailableError
 from gompute_py.core.numbers import same_bits
 from gompute_py.core.recipes import as_tuple
@@ -45,12 +45,14 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
     if isinstance(spec, Launcher):
         return check_launch(spec, inputs, params, _close)
     with Kernel(spec, Backend.CPU) as kernel:
-        if definition_of(spec).split is Split.ELEMENTS:  # Any other call needs its labels, to find its axes.
-            inputs = _align(spec, inputs)
         own = definition_of(spec).declaration.params
         rtol, atol = (None if name in own else params.pop(name, None) for name in ("rtol", "atol"))
         given = params.pop("out", None)
         given = None if definition_of(spec).inlines else given  # a map's result does not depend on it
+        # Any call but a map's needs its labels, to find its axes.
+        libraries = {adapter_for(type(value)) for value in (*inputs, *params.values())}
+        if definition_of(spec).split is Split.ELEMENTS and libraries & {"xarray", "pandas", "ma"}:
+            inputs, params = unwrap_arguments(spec, inputs, params)
 
         def results(kernel: Callable[..., Any]) -> tuple[Array, ...]:
             """What `out` holds may be part of the result, so each run gets a copy."""
@@ -74,7 +76,8 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
             for k, output in enumerate(results(kernel)):
                 compare(same_bits(output, on_cpu[k]), k, f"on {backend}", output)
 
-    plain = _expected(reference, on_cpu, spec.__name__) if reference else results(spec.reference)
+    is_cast = definition_of(spec).options_among(params).get("dtype") is not None
+    plain = _expected(reference, on_cpu, spec.__name__, is_cast) if reference else results(spec.reference)
     for k, expected in enumerate(plain):
         compare(_close(on_cpu[k], expected, rtol, atol), k, "in plain Python", expected)
 
@@ -84,33 +87,31 @@ def _arrays_in(result: Any) -> list[Array]:
     return [np.asarray(x) for x in (result.values() if isinstance(result, Mapping) else [result])]
 
 
-def _align(spec: KernelSpec, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Return the inputs with their labels matched up, and then taken off."""
-    if not {"xarray", "pandas"} & {adapter_for(type(value)) for value in inputs}:
-        return inputs
-    # A call that has an `out` gets no labels on its result.
-    return tuple(try_adapters(lambda *arrays, out: arrays, spec, inputs, (), {}))
-
-
-def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str) -> list[Array]:
+def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str, is_cast: bool) -> list[Array]:
     """Return plain Python's results, as objects so that no cast hides a difference."""
-    expected = [output.astype(object) for output in on_cpu]
+    expected = [
+        output.copy() if output.dtype.kind in TIME_KINDS else output.astype(object) for output in on_cpu
+    ]
     unchecked = 0
-    for index in np.ndindex(reference.shape):
+    for index in filter(reference.mask.__getitem__, np.ndindex(reference.shape)):
         try:
             pairs = zip(as_tuple(reference.result_at(index)), on_cpu, strict=True)
-            results = [cast(x, output.dtype) if isinstance(x, complex) else x for x, output in pairs]
+            results = [cast(x, out.dtype) if is_cast or isinstance(x, complex) else x for x, out in pairs]
         except (ArithmeticError, ValueError) as error:
             unchecked += 1
-            if unchecked == on_cpu[0].size:
+            if unchecked == reference.mask.sum():
                 raise AssertionError(f"{name}: plain Python raises on every element") from error
             continue
         for array, result in zip(expected, results, strict=True):
-            array[index] = result.item() if isinstance(result, np.generic) else result
+            array[index] = (
+                result.item() if isinstance(result, np.generic) and array.dtype == object else result
+            )
     return expected
 
 
 def _close(actual: Array, expected: Array, rtol: float | None, atol: float | None) -> Array:
+    if actual.dtype.kind in TIME_KINDS:
+        return same_bits(actual, expected)
     if actual.dtype.kind in "biu":
         return np.asarray(actual.astype(object) == expected)
     with np.errstate(all="ignore"):

@@ -5,8 +5,9 @@ from typing import Any
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import F64, WEAK_FLOAT, ScalarType, dtype_named
+from gompute_py.core.dtypes import F64, WEAK_FLOAT, ScalarType
 from gompute_py.core.params import ParamType, is_concrete
+from gompute_py.core.records import input_type_named
 from gompute_py.core.spec import definition_of
 from gompute_py.dispatch.operation import Operation
 from gompute_py.ops.map import Map
@@ -35,7 +36,7 @@ def explain(function: Callable[..., Any], /, *dtypes: Any) -> str:
 
 def _signature(operation: Operation, dtypes: tuple[Any, ...]) -> Signature:
     declared = operation.declaration
-    given = [dtype_named(dtype) for dtype in dtypes] or [F64]
+    given = [input_type_named(dtype) for dtype in dtypes] or [F64]
     generic = operation.generic
     required = [name for name in generic if name not in declared.defaults]
     given *= max(len(required), 1) if len(given) == 1 else 1

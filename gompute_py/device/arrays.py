@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gompute_py.core.dtypes import Array, DType, ScalarType, dtype_named, type_of_number
+from gompute_py.core.dtypes import NUMBER_KINDS, Array, DType, ScalarType, dtype_named, type_of_number
 from gompute_py.core.errors import DriverError
-from gompute_py.core.numbers import checked_number, whole_number
+from gompute_py.core.numbers import checked_number, is_python_time, numpy_time, whole_number
+from gompute_py.core.records import aligned_record, input_type
 from gompute_py.core.targets import Backend, backend_info
 from gompute_py.device import exchange
 from gompute_py.device.capture import RECORDER, refuse_in_capture
@@ -142,7 +143,7 @@ class DeviceArray(DeviceArrayBase):
         if stream is not None and (target is None or not target.flags.c_contiguous):
             raise ValueError("to_host with a stream needs a C-contiguous out=, such as g.pinned_empty gives")
         with self._copying("to_host", stream) as work:
-            view = work.array(self, None, "the array")
+            view = work.array(self, None, "the array", records=True)
             if target is not None and target.flags.c_contiguous:
                 work.download(view, target)
                 return out
@@ -188,14 +189,15 @@ class DeviceArray(DeviceArrayBase):
             if stream is not None:
                 raise ValueError("a copy between devices goes through the host, and takes no stream")
             source, on_device = from_dlpack(source).to_host(), False
+        source = numpy_time(source, path) if is_python_time(source) else source
         if type_of_number(source):
             source = np.array(checked_number(ScalarType(self.dtype), source, path))
         elif not on_device:
             source = as_array(source, self.dtype, path)
         with self._copying("copy_from", stream, on_device=on_device or not source.ndim) as work:
             target = work.writable(self, "the array")
-            source = work.array(source, None, path) if on_device else source
-            cast_safely(source.dtype, self.dtype, path)
+            source = work.array(source, None, path, records=True) if on_device else source
+            cast_safely(source.dtype, input_type(self.dtype), path)
             if source.shape not in ((), self.shape):
                 raise ValueError(
                     f"{path} has shape {source.shape}, and the array has shape {self.shape}. "
@@ -279,6 +281,8 @@ class DeviceArray(DeviceArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if self.dtype.kind not in NUMBER_KINDS:
+            raise BufferError(f"DLPack has no type for {self.dtype}. Copy the array with .to_host()")
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != exchange.dlpack_device(HOST) or copy is False:
                 raise BufferError(
@@ -305,6 +309,7 @@ class DeviceArray(DeviceArrayBase):
             "version": 3,
             "shape": view.shape,
             "typestr": view.dtype.str,
+            **({"descr": view.dtype.descr} if view.dtype.names else {}),
             "strides": None if view.is_dense() else view.strides,
             "data": (view.address if view.size else 0, not view.writable),
             "stream": stream,
@@ -353,8 +358,17 @@ def _checked_shape(shape: Any, dtype: DType) -> tuple[int, ...]:
     return extents
 
 
+def _stored_type(dtype: Any) -> DType:
+    """Return the dtype that a device keeps for one that a caller names. A GPU needs aligned fields."""
+    if not (isinstance(dtype, np.dtype) and dtype.names):
+        return dtype_named(dtype)
+    if (aligned := aligned_record(dtype)) is None:
+        raise TypeError(f"a device cannot hold every field of {dtype}. Select the fields that are numbers")
+    return aligned
+
+
 def allocate_array(context: Context, shape: Any, dtype: Any) -> DeviceArray:
-    element = dtype_named(dtype)
+    element = _stored_type(dtype)
     extents = _checked_shape(shape, element)
     with context.driver.current():
         buffer = context.allocate(math.prod(extents) * element.itemsize)

@@ -1,4 +1,4 @@
-"""The kernels behind safe casts, byte swaps and a GPU's strided copies. They need no front end."""
+"""The kernels behind casts, byte swaps and a GPU's strided copies. They need no front end."""
 
 from functools import partial, reduce
 
@@ -7,13 +7,14 @@ import numpy as np
 from gompute_py.artifacts import cache
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import target_key
-from gompute_py.core.dtypes import F16, F32, DType, parts_of
+from gompute_py.core.dtypes import BOOL, F16, F32, F64, U32, DType, parts_of
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.targets import Target, backend_module
 from gompute_py.device.backend import LoadedKernel, open_device
 from gompute_py.device.context import Context
 from gompute_py.ir.builder import ProgramBuilder
 from gompute_py.ir.finishing import finish
+from gompute_py.ir.integers import saturated
 from gompute_py.ir.program import Interface, Node, Op, Program
 
 
@@ -25,37 +26,68 @@ def _swap_bytes(b: ProgramBuilder, value: Node) -> Node:
     return b.op(Op.BITCAST, reduce(partial(b.op, Op.OR), moved), to=value.dtype)
 
 
-def _program(name: str, stored: DType, target: DType) -> Program:
+def _rounded_to_odd(b: ProgramBuilder, value: Node) -> Node:
+    """Return an f64 as an f32 that rounds to the same f16, since its last bit says whether it is inexact."""
+    near = b.op(Op.CONVERT, value, to=F32)
+    size, rounded = b.op(Op.ABS, value), b.op(Op.ABS, b.op(Op.CONVERT, near, to=F64))
+    above, below = (
+        b.op(Op.CONVERT, b.op(Op.LT, *pair), to=U32) for pair in ((size, rounded), (rounded, size))
+    )
+    bits = b.op(Op.OR, b.op(Op.SUB, b.op(Op.BITCAST, near, to=U32), above), b.op(Op.OR, above, below))
+    return b.op(Op.BITCAST, bits, to=F32)
+
+
+def _cast(b: ProgramBuilder, parts: list[Node], source: DType, target: DType) -> list[Node]:
+    """Make the cast that `core.numbers.copy_cast` makes on the host."""
+    wanted, count = parts_of(target)
+    parts = [b.op(Op.FROM_HALF, part, to=F32) if source == F16 else part for part in parts]
+    if target == BOOL:
+        return [reduce(partial(b.op, Op.OR), (b.op(Op.NE, part, 0) for part in parts))]
+    if target == F16:
+        single = _rounded_to_odd(b, parts[0]) if parts[0].dtype == F64 else b.op(Op.CONVERT, parts[0], to=F32)
+        return [b.op(Op.TO_HALF, single, to=wanted)]
+    if parts[0].dtype.kind == "f" and wanted.kind in "iu":
+        return [saturated(b, parts[0], wanted)]
+    return [*(b.op(Op.CONVERT, part, to=wanted) for part in parts[:count]), b.constant(0, wanted)][:count]
+
+
+def _program(name: str, stored: DType, target: DType, is_masked: bool) -> Program:
+    """Return a cast's program. One that `is_masked` also takes a mask, and what its output held."""
     b, source = ProgramBuilder(), np.dtype(stored.name)
-    (given, count), (wanted, wanted_count) = parts_of(source), parts_of(target)
-    parts = [Node(Op.INPUT, given, value=(0, part)) for part in range(count)]
+    inputs = (source, BOOL, target) if is_masked else (source,)
+    parts, *others = (
+        [Node(Op.INPUT, parts_of(dtype)[0], value=(k, part)) for part in range(parts_of(dtype)[1])]
+        for k, dtype in enumerate(inputs)
+    )
     parts = parts if stored.isnative else [_swap_bytes(b, part) for part in parts]
-    if source != target:
-        parts = [b.op(Op.FROM_HALF, part, to=F32) if source == F16 else part for part in parts]
-        parts = [b.op(Op.CONVERT, part, to=F32 if target == F16 else wanted) for part in parts]
-        parts = [b.op(Op.TO_HALF, part, to=wanted) if target == F16 else part for part in parts]
-        parts += [b.constant(0, wanted)] * (wanted_count - count)
+    parts = parts if source == target else _cast(b, parts, source, target)
+    if is_masked:
+        (mask,), olds = others
+        parts = [b.select(mask, new, old) for new, old in zip(parts, olds, strict=True)]
     b.close(parts)
-    return finish(Program(name, b.entry, Interface((source,), (target,), returns_tuple=False, slots=())))
+    return finish(Program(name, b.entry, Interface(inputs, (target,), returns_tuple=False, slots=())))
 
 
-def build_copy_kernel(name: str, source: DType, dtype: DType, target: Target) -> Artifact:
+def build_copy_kernel(
+    name: str, source: DType, dtype: DType, target: Target, is_masked: bool = False
+) -> Artifact:
     key = name, source.str, dtype.str, target_key(target)
     if (artifact := cache.load_artifact(key)) is None:
         artifact = backend_module(target.backend, "compiler").build(
-            _program(name, source, dtype), target.arch
+            _program(name, source, dtype, is_masked), target.arch
         )
         cache.store_artifact(key, f"the built-in {name} of {source} to {dtype}: {target.arch}", artifact)
     return artifact
 
 
-def load_converter(context: Context, source: DType, target: DType) -> LoadedKernel:
-    """Return the kernel for a safe cast. It stays loaded for the life of the process."""
+def load_converter(context: Context, source: DType, target: DType, is_masked: bool = False) -> LoadedKernel:
+    """Return the kernel for a cast. It stays loaded for the life of the process."""
+    key, name = (source, target, is_masked), "masked copy" if is_masked else "copy"
     with COMPILE_LOCK:
-        if (source, target) not in context.converters:
+        if key not in context.converters:
             backend, index = context.place
             device = open_device(backend, index)
-            artifact = build_copy_kernel("copy", source, target, Target(backend, device.arch))
-            context.converters[source, target] = device.load(artifact)
-        found: LoadedKernel = context.converters[source, target]
+            artifact = build_copy_kernel(name, source, target, Target(backend, device.arch), is_masked)
+            context.converters[key] = device.load(artifact)
+        found: LoadedKernel = context.converters[key]
         return found

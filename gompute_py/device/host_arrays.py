@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import Array, DType, ScalarType, element_type, short_name
-from gompute_py.core.numbers import checked_number
+from gompute_py.core.dtypes import NUMBER_KINDS, Array, DType, ScalarType, short_name
+from gompute_py.core.numbers import checked_number, is_python_time, numpy_time
+from gompute_py.core.records import input_type
 from gompute_py.device.metadata import refuse_metadata, refuse_rounding
 
+CASTING_RULES = "no", "equiv", "safe", "same_kind", "unsafe"  # from the strictest
 _HOST_DEVICES = (1, 3, 11)  # DLPack's CPU, and the pinned host memory of CUDA and of ROCm
 
 
@@ -31,15 +33,22 @@ def host_view(value: Any, path: str) -> Array | None:
 
 def convert_sequence(value: Any, declared: DType | None, path: str) -> Array:
     """Return a new ndarray of a value that has no memory to share. A list takes the `declared` dtype."""
+    time = numpy_time(value, path) if is_python_time(value) else None
     try:
-        array = np.asanyarray(value)
+        array = np.asanyarray(time if time is not None else value)
     except ValueError as error:
         raise ValueError(f"{path} is not a regular array: {error}") from None
     except (RuntimeError, TypeError) as error:
         raise TypeError(f"{path} cannot be read as an array: {error}") from None
     refuse_metadata(array, path)
     refuse_rounding(value, array := np.asarray(array), path)
-    if declared is not None and isinstance(value, list | tuple | range) and _holds_numbers(value):
+    is_number = declared is not None and declared.kind in NUMBER_KINDS and array.dtype.kind not in "mM"
+    if (
+        declared is not None
+        and is_number
+        and isinstance(value, list | tuple | range)
+        and _holds_numbers(value)
+    ):
         return _from_numbers(value, array, declared, path)
     return array
 
@@ -48,16 +57,41 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") or hasattr(value, "__cuda_array_interface__")
 
 
-def cast_safely(given: DType, declared: DType | None, path: str) -> DType:
-    """Return the type that a kernel takes for an array of `given`, which is a supported one."""
-    dtype = element_type(given)
+def cast_safely(given: DType, declared: DType | None, path: str, casting: Any = None) -> DType:
+    """Return the type that a kernel takes for an array of `given`, which is a supported one.
+
+    `casting` is the caller's own rule, if there is one.
+    """
+    dtype = input_type(given)
     assert dtype is not None
-    if declared is not None and not np.can_cast(dtype, declared):
+    if declared is None:
+        return dtype
+    if casting is not None:
+        check_cast(given, declared, casting, path)
+    elif not can_cast(dtype, declared, "safe"):
+        if dtype.kind in NUMBER_KINDS and declared.kind in NUMBER_KINDS:
+            raise TypeError(
+                f"{path} is {short_name(dtype)}, and taking it as {short_name(declared)} would narrow it. "
+                f"Convert it with .astype(np.{declared.name})"
+            )
         raise TypeError(
-            f"{path} is {short_name(dtype)}, and taking it as {short_name(declared)} would narrow it. "
-            f"Convert it with .astype(np.{declared.name})"
+            f"{path} has dtype {given}, and must be {short_name(declared)}. Convert it with .astype"
         )
-    return dtype if declared is None else declared
+    return declared
+
+
+def can_cast(given: DType, wanted: DType, casting: Any) -> bool:
+    """A call casts only numbers. NumPy would let a time overflow, and would match fields by position."""
+    if given.kind in NUMBER_KINDS and wanted.kind in NUMBER_KINDS:
+        return bool(np.can_cast(given, wanted, casting))
+    return input_type(given) == input_type(wanted) and (casting != "no" or given.isnative == wanted.isnative)
+
+
+def check_cast(given: DType, wanted: DType, casting: Any, path: str) -> None:
+    if not can_cast(given, wanted, casting):
+        looser = next((rule for rule in CASTING_RULES if can_cast(given, wanted, rule)), None)
+        fix = f"Pass casting={looser!r} to allow it" if looser else "Convert it with .astype"
+        raise TypeError(f"{path} cannot be cast from {given} to {wanted} with casting={casting!r}. {fix}")
 
 
 def _holds_numbers(items: Any) -> bool:

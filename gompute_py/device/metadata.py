@@ -151,7 +151,8 @@ def refuse_metadata(value: Any, path: str) -> None:
     if hasattr(value, "__dlpack_device__"):
         refuse_pending_math(value, path)
     if _has_nulls(value):
-        raise TypeError(f"{path} has missing values, which would be lost. Drop them or fill them first")
+        fix = ", or pass an expression, as in df.select(spec(pl.col('a')))" * (_package_of(value) == "polars")
+        raise TypeError(f"{path} has missing values, which would be lost. Drop them or fill them first{fix}")
     for part in _parts_of(value):
         refuse_metadata(part, path)
 

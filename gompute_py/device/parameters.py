@@ -129,6 +129,8 @@ def _read_natively(leaf: Leaf, dtype: DType, form: Form) -> list[Field] | None:
     """Return `_convert`'s result with no call of Python, and guard the range in which the two agree."""
     given, cls, kind = leaf.given, type(leaf.given.value), leaf.kind
     assert kind
+    if kind.is_time:
+        return _bytes_of(given) if cls is dtype.type and given.value.dtype == dtype else None
     if (not kind.weak and kind.dtype != dtype) or (
         form is Form.VALUE and kind_rank(dtype) < kind_rank(kind.dtype)
     ):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import SUPPORTED_NAMES, Array, DType, element_type
+from gompute_py.core.dtypes import SUPPORTED_NAMES, Array, DType
+from gompute_py.core.numbers import cast_array
+from gompute_py.core.records import input_type
 from gompute_py.device import tensors
 from gompute_py.device.context import HOST
 from gompute_py.device.exchange import is_on_device, read_capsule
-from gompute_py.device.host_arrays import convert_sequence, host_view
+from gompute_py.device.host_arrays import check_cast, convert_sequence, host_view
 from gompute_py.device.views import View, overlap, overlaps_itself
 from gompute_py.plan.trace import Trace
 from gompute_py.plan.values import apply, examine, peek, pin, unpack
@@ -44,17 +46,19 @@ class Reader:
     def _torch_is_eager(self) -> bool:
         return tensors.is_eager(self.trace)
 
-    def array(self, value: Any, declared: DType | None, path: str) -> View:
+    def array(self, value: Any, declared: DType | None, path: str, records: bool = False) -> View:
         """Return a view to read. A list takes the `declared` dtype, and an array keeps its own."""
         if (view := self.view(value, path)) is None:
             converted = apply(convert_sequence, value, declared, path)
             view = View.of_array(converted)
-            if element_type(view.dtype) is not None:
+            if input_type(view.dtype) is not None:
                 view = self.view(converted, path) or view  # a call on device arrays refuses it
-        if element_type(view.dtype) is None:
+        if input_type(view.dtype) is None:
             is_array = view.ndim or type(peek(value)) is np.ndarray
             found = f"has dtype {view.dtype}" if is_array else f"is a {type(peek(value)).__name__}"
             raise TypeError(f"{path} {found}, and must be an array of: {SUPPORTED_NAMES}")
+        if view.dtype.names and not records:
+            raise TypeError(f"{path} holds records, and must hold numbers here. Pass each field on its own")
         return view
 
     def writable(self, value: Any, path: str) -> View:
@@ -73,8 +77,8 @@ class Reader:
         """Tell torch that one of its tensors is about to change."""
         tensors.count_writes(self.trace, [tensor])
 
-    def outputs(self, out: Any, dtypes: Sequence[DType], kernel: str) -> list[View]:
-        """Return a view of each array in a call's `out`, which must have exactly these dtypes."""
+    def outputs(self, out: Any, dtypes: Sequence[DType], kernel: str, casting: Any = None) -> list[View]:
+        """Return a view of each array in a call's `out`. With no `casting`, it has exactly these dtypes."""
         several = isinstance(examine(out), tuple)
         given = unpack(out) if several else (out,)
         if len(given) != len(dtypes):
@@ -83,17 +87,17 @@ class Reader:
         paths = [f"{kernel}: out[{k}]" if several else f"{kernel}: out" for k in range(len(given))]
         views = list(map(self.writable, given, paths))
         for view, dtype, path in zip(views, dtypes, paths, strict=True):
-            check_result_dtype(view, dtype, path)
+            if casting is None:
+                check_result_dtype(view, dtype, path)
+            else:
+                check_cast(dtype, self.array(view, None, path).dtype, casting, f"{kernel}: the result")
         if any(overlap(a, b) for a, b in combinations(views, 2)):
             raise ValueError(f"{kernel}: the arrays in out overlap. Give each result its own")
         return views
 
     def copied(self, view: View, dtype: DType, reason: str) -> View:
-        """Return a copy in a dtype that the view casts to safely.
-
-        A call that may not copy gives the reason.
-        """
-        return View.of_array(self.trace.call(np.array, view.array(), dtype))
+        """Return a copy in a dtype. A call that may not copy gives the reason."""
+        return View.of_array(self.trace.call(cast_array, view.array(), dtype))
 
 
 def check_result_dtype(view: View, dtype: DType, path: str) -> None:
@@ -103,5 +107,5 @@ def check_result_dtype(view: View, dtype: DType, path: str) -> None:
 
 def as_array(value: Any, declared: DType | None, path: str) -> Array:
     """Return a host array or a list as an ndarray of a supported dtype, with no copy where it has memory."""
-    array: Array = Reader().array(value, declared, path).array()
+    array: Array = Reader().array(value, declared, path, records=True).array()
     return array

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gompute_py.core.dtypes import Array, DType
+from gompute_py.core.records import columns_of, without_objects
 from gompute_py.device.context import Context
 from gompute_py.device.pool import Buffer
 from gompute_py.ir.layout import INDEX_ADDRESS, INDEX_STRIDE
@@ -144,6 +145,15 @@ class View(Composite):
             self, address=self.address + offset, shape=(*extents, *self.shape[len(extents) :]), source=None
         )
 
+    def columns(self) -> list["View"]:
+        """Return a view of each number in a record. Any other array is its own only column."""
+        if self.dtype.names is None:
+            return [self]
+        return [
+            replace(self, address=self.address + offset, dtype=dtype, source=None)
+            for _, offset, dtype in columns_of(self.dtype)
+        ]
+
     def outermost_first(self) -> list[int]:
         """Return the axes in the order of their strides, largest first.
 
@@ -183,6 +193,8 @@ def _as_ndarray(view: View) -> Array:
         interface = {"version": 3, "shape": view.shape, "strides": view.strides, "typestr": view.dtype.str}
         interface["data"] = view.address, not view.writable
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view.owner))
+        if view.dtype.names:  # The interface gives a record's size alone, and must not be told of objects.
+            array = array.view(without_objects(view.dtype))
     else:
         array = np.empty(view.shape, view.dtype)
         array.flags.writeable = bool(view.writable)

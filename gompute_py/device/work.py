@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gompute_py.core.dtypes import U32, Array, DType
+from gompute_py.core.numbers import copy_cast
 from gompute_py.device import exchange, tensors
 from gompute_py.device.backend import Grid, Launch, LoadedKernel, RowLaunch
 from gompute_py.device.context import LEAST_BYTES, Context, name_of, raise_fault, read_error_word
@@ -201,13 +202,17 @@ class Work(Reader):
         self.batch.shared.append(buffer)
         return View.dense(read_integer(attribute(buffer, "address")), shape, dtype, buffer)
 
-    def copied(self, view: View, dtype: DType, reason: str) -> View:
-        is_number = view.on_host and not view.ndim
-        if not (self._may_copy or is_number):
+    def check_may_copy(self, reason: str) -> None:
+        if not self._may_copy:
             raise ValueError(
                 f"{self.name}: {reason}, which needs a copy, and launch makes none. "
                 "Make the copy yourself, or use run"
             )
+
+    def copied(self, view: View, dtype: DType, reason: str) -> View:
+        is_number = view.on_host and not view.ndim
+        if not is_number:
+            self.check_may_copy(reason)
         if is_number or not self.on_device or (self.context.is_host and self.waits):
             return super().copied(view, dtype, reason)
         self.copy(copy := self.temporary(view.shape, dtype), view)
@@ -241,22 +246,28 @@ class Work(Reader):
 
     # Steps.
 
-    def copy(self, target: View, source: View) -> None:
-        """Copy a source that broadcasts and casts safely to the target, and does not overlap it."""
+    def copy(self, target: View, source: View, mask: View | None = None) -> None:
+        """Cast a source that broadcasts to the target and does not overlap it, wherever any mask is true."""
+        masks = [] if mask is None else [mask]
         if self.context.is_host or target.on_host:
-            return self.trace.add_step(np.copyto, target.array(), source.array())
+            return self.trace.add_step(copy_cast, *(view.array() for view in (target, source, *masks)))
         if not target.size:
             return None
-        order = target.outermost_first()
-        target, source = target.transpose(order), source.broadcast_to(target.shape).transpose(order)
-        if source.dtype == target.dtype and not source.is_index and source.is_dense() & target.is_dense():
+        order, masks = target.outermost_first(), [self.constant(x) if x.on_host else x for x in masks]
+        source, *masks = (view.broadcast_to(target.shape).transpose(order) for view in (source, *masks))
+        target = target.transpose(order)
+        is_same = source.dtype == target.dtype and not (source.is_index or masks)
+        if is_same and source.is_dense() & target.is_dense():
             return self._add_step(
                 self.context.driver.copy, target.address, source.address, target.nbytes, STREAM
             )
         from gompute_py.device.converters import load_converter  # It imports the IR's passes.
 
-        converter = load_converter(self.context, source.dtype, target.dtype)
-        return self.launch_map(converter, target.shape, [source, target], (), _COPY_BLOCK_SIZE)
+        for read, written in zip(source.columns(), target.columns(), strict=True):
+            converter = load_converter(self.context, read.dtype, written.dtype, bool(masks))
+            operands = [read, *masks, *[written] * len(masks), written]
+            self.launch_map(converter, target.shape, operands, (), _COPY_BLOCK_SIZE)
+        return None
 
     def fill(self, target: View, value: Array) -> None:
         """Set every element to a 0-d array of the target's dtype, which must be the same in every call."""

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gompute_py.core.declaration import Declaration, Signature
-from gompute_py.core.dtypes import DType, ScalarType, type_of_number
+from gompute_py.core.dtypes import TIME_KINDS, Array, DType, ScalarType, kind_rank, type_of_number
+from gompute_py.core.numbers import cast_array
 from gompute_py.core.overrides import check_plain_arithmetic
 from gompute_py.core.params import MAX_PARAMETER_BYTES, ConstantType, ParamType, byte_size, is_constant
 from gompute_py.core.tables import Index
@@ -14,9 +17,20 @@ from gompute_py.device.host_arrays import cast_safely
 from gompute_py.device.parameters import Leaf, number_fields
 from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
-from gompute_py.dispatch.params import constant_type, flatten, unflatten
+from gompute_py.dispatch.params import constant_type, flatten, unflatten, with_numpy_time
 from gompute_py.ir.layout import can_count
+from gompute_py.ir.program import Interface
 from gompute_py.plan.values import Int, any_of, attribute, examine, pin, read_integer, select, unpack, watch
+
+
+class Casts(NamedTuple):
+    """The casts that a call asks for: dtypes for some inputs by name, and the `casting` that allows them."""
+
+    dtypes: Mapping[str, DType]
+    rule: str | None = None
+
+
+NO_CASTS = Casts({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +43,17 @@ class Arguments:
     inputs: dict[str, Any]  # each input as the caller gave it, or its default
     params: dict[str, Any]  # and each parameter
     first_leaves: dict[str, int]  # where each parameter's leaves start
+    mask: View | None = None  # the call's `where=`
+
+    @property
+    def masked_arrays(self) -> dict[str, View]:
+        """The arrays, and then any mask under the name of its keyword."""
+        return self.arrays if self.mask is None else self.arrays | {"where": self.mask}
+
+    def operands(self, interface: Interface) -> list[View]:
+        """Return the arrays as a kernel takes them. A record gives the columns that the kernel reads."""
+        columns = [column for view in self.arrays.values() for column in view.columns()]
+        return columns if interface.columns is None else [columns[k] for k in interface.columns]
 
     def rebuild_params(self, leaves: Sequence[Leaf], table: Callable[[Leaf], Any]) -> dict[str, Any]:
         """Return the parameters as plain Python should get them. `table` gives a leaf's array."""
@@ -45,9 +70,10 @@ def bind(
     inputs: tuple[Any, ...],
     params: Mapping[str, Any],
     fixed: Container[str] = (),
+    casts: Casts = NO_CASTS,
 ) -> Arguments:
     """Check the number, the names and the types of a call's arguments. Those in `fixed` become constants."""
-    dtypes = declared.inputs_of(len(inputs))
+    dtypes = declared.inputs_of(len(inputs)) | dict(casts.dtypes)
     values = dict(zip(dtypes, inputs, strict=False)) | dict(params)
     check_names(kernel, declared, len(inputs), params)
     for name, default in declared.defaults.items():
@@ -64,7 +90,7 @@ def bind(
         if name in fixed or (is_constant(given) and is_allowed):
             input_types.append(constant_type(values[name]))
             continue
-        operand, kind = read_input(reader, values[name], dtype, f"{kernel}: {name}")
+        operand, kind = read_input(reader, values[name], dtype, f"{kernel}: {name}", casts.rule)
         input_types.append(kind)
         if isinstance(operand, Leaf):
             leaves.append(operand)
@@ -109,29 +135,43 @@ def check_names(kernel: str, declared: Declaration, count: int, params: Mapping[
 
 
 def read_input(
-    reader: Reader, value: Any, declared: DType | None, path: str
+    reader: Reader, value: Any, declared: DType | None, path: str, casting: str | None = None
 ) -> tuple[View | Leaf, ScalarType]:
     """Return an input and the type that the kernel takes it as.
 
     A Python number with no annotation is a leaf.
     """
-    given = examine(value)
+    given = examine(value := with_numpy_time(value, path))
     if kind := type_of_number(given):
         if declared is None:
             check_plain_arithmetic(given, path)
         if kind.weak and declared is None:
             return Leaf(path, value, kind), kind
-        dtype = declared if kind.weak and declared else cast_safely(kind.dtype, declared, path)
-        fields = number_fields(Leaf(path, value, ScalarType(dtype)), dtype)
-        return View.dense(reader.trace.pack(fields), (), dtype), ScalarType(dtype)
+        if declared is None or kind.is_time != (declared.kind in TIME_KINDS) or declared.names:
+            stored = dtype = cast_safely(kind.dtype, declared, path)
+        elif kind.is_time or (
+            kind.weak and (casting is None or kind_rank(kind.dtype) <= kind_rank(declared))
+        ):
+            stored = dtype = declared  # The value itself must fit.
+        else:
+            dtype = cast_safely(kind.dtype, declared, path, casting)
+            stored = dtype if casting is None else kind.dtype
+        fields = number_fields(Leaf(path, value, ScalarType(stored)), stored)
+        return View.dense(reader.trace.pack(fields), (), stored), ScalarType(dtype)
     if isinstance(given, Index):
         own, (length,) = pin(attribute(value, "dtype")), unpack(attribute(value, "shape"))
-        dtype = cast_safely(own, declared, path)
+        dtype = cast_safely(own, declared, path, casting)
         # An f32 index has been rounded, which counting in a wider type would undo.
-        counted = dtype if can_count(dtype) and own.kind != "f" else own
+        counted = dtype if can_count(dtype) and own.kind != "f" and np.can_cast(own, dtype) else own
         return View.index((watch(read_integer(length)),), counted), ScalarType(dtype)
-    view = reader.array(value, declared, path)
-    return view, ScalarType(cast_safely(view.dtype, declared, path))
+    view = reader.array(value, None if casting == "unsafe" else declared, path, records=True)
+    return view, ScalarType(cast_safely(view.dtype, declared, path, casting))
+
+
+def in_python(view: View, dtype: DType) -> Array:
+    """Return a copy of an input, whose elements are what plain Python should get for the kernel's dtype."""
+    array: Array = view.array()
+    return np.array(array.view(np.recarray)) if dtype.names else cast_array(array, dtype)
 
 
 def check_size(kernel: str, params: list[ParamType]) -> None:

@@ -78,7 +78,8 @@ class Call(Work):
         results = outputs if out is None else unpack(out) if isinstance(peek(out), tuple) else [out]
         return tuple(results) if is_tuple else results[0]
 
-    def scalar_result(self, dtype: DType) -> View:
+    def zero(self, dtype: DType) -> View:
+        """Return a 0-d host array of its own, which holds zero until a step writes a result there."""
         return View.dense(self.trace.pack([(dtype.itemsize, 0)]), (), dtype)
 
     def make_job(

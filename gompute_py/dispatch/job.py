@@ -13,7 +13,7 @@ from gompute_py.plan.values import Composite, Int
 
 @dataclass(slots=True)
 class Job(Composite):
-    """A kernel's run over inputs that broadcast to one shape, and that cast safely to its dtypes.
+    """A kernel's run over inputs that broadcast to one shape, and that are cast to its dtypes.
 
     What it writes overlaps what it reads exactly or not at all. The kernel runs once for each of the
     `passes`, which differ only in their numbers.

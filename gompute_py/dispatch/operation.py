@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from enum import Enum, auto
 from inspect import Parameter
 from typing import Any, NamedTuple, TypeAlias
@@ -14,18 +15,28 @@ from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import Builds, Summary
 from gompute_py.artifacts.lookup import BundleLookup, constructing_scopes
 from gompute_py.core.declaration import Declaration, Signature
+from gompute_py.core.dtypes import BOOL
 from gompute_py.core.host import processor_family
 from gompute_py.core.params import is_concrete
-from gompute_py.core.recipes import Cores, Recipe
+from gompute_py.core.recipes import WHERE, Cores, Recipe
 from gompute_py.core.spec import Definition, Spec
 from gompute_py.core.targets import Target
 from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
-from gompute_py.dispatch.binding import Arguments, bind, broadcast_shape, check_size
+from gompute_py.dispatch.binding import (
+    NO_CASTS,
+    Arguments,
+    Casts,
+    bind,
+    broadcast_shape,
+    check_size,
+    read_input,
+)
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.signatures import TypedDefinition
 from gompute_py.fingerprint.captures import Captures
 from gompute_py.ir.program import Entry, Program
+from gompute_py.plan.values import examine, pin
 
 # Set while a reference runs, so that a spec which its function calls stays in plain Python too.
 IN_REFERENCE: ContextVar[bool] = ContextVar("in_reference", default=False)
@@ -38,6 +49,7 @@ class Aligned(NamedTuple):
 
     shape: tuple[int, ...]
     arrays: dict[str, View]
+    options: Mapping[str, Any] = {}  # those that such a call must repeat
 
 
 class Split(Enum):
@@ -107,6 +119,9 @@ class Operation(TypedDefinition):
     is_stage = False  # whether `fuse` can call the spec itself, and so may put maps after it
     tunable = True  # whether its block size is ours to choose
     options: tuple[str, ...] = ()  # the keywords that a call may give beside the function's own
+    takes_records = True
+    takes_chunks = True  # whether Dask can run it as its `split` says
+    parent: Any = None  # the spec that has this one as a method
     skips_missing = False  # whether the user asked it to leave out the elements that are missing
 
     def __init__(
@@ -123,15 +138,27 @@ class Operation(TypedDefinition):
 
     def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
         """Return the caller's arguments as the kernel takes them."""
+        return self.bind_casting(reader, inputs, params, NO_CASTS)
+
+    def bind_casting(
+        self, reader: Reader, inputs: tuple[Any, ...], params: Mapping[str, Any], casts: Casts
+    ) -> Arguments:
         if self.has_dim(params):
             raise TypeError(f"{self.name}: dim= names an xarray dimension, and no input has any. Pass axis=")
         options = self.options_among(params)
         params = {name: value for name, value in params.items() if name not in options}
-        arguments = bind(reader, self.name, self.declaration, inputs, params)
+        arguments = bind(reader, self.name, self.declaration, inputs, params, (), casts)
+        for name, view in () if self.takes_records else arguments.arrays.items():
+            reader.array(view, None, f"{self.name}: {name}")
         flags = self.flags_among(arguments.inputs | arguments.params)
         if flags and not self.compiles(arguments.signature):
-            return bind(reader, self.name, self.declaration, inputs, params, flags)
-        return arguments
+            arguments = bind(reader, self.name, self.declaration, inputs, params, flags, casts)
+        given = examine(where := options.get("where"))
+        if given is None or (isinstance(given, bool) and pin(where)):
+            return arguments
+        mask, _ = read_input(reader, where, BOOL, f"{self.name}: where")
+        assert isinstance(mask, View)
+        return replace(arguments, signature=replace(arguments.signature, form=WHERE), mask=mask)
 
     def options_among(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options that a call gives. An input of the same name wins."""
@@ -146,8 +173,9 @@ class Operation(TypedDefinition):
 
     def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned | None:
         """Return a call's arrays, in which to search for the element that has raised, or None."""
-        shape = broadcast_shape(arguments.arrays, [], self.name)
-        return Aligned(shape, {name: view.broadcast_to(shape) for name, view in arguments.arrays.items()})
+        shape = broadcast_shape(arrays := arguments.masked_arrays, [], self.name)
+        options = {name: params[name] for name in self.options_among(params).keys() & {"dtype", "casting"}}
+        return Aligned(shape, {name: view.broadcast_to(shape) for name, view in arrays.items()}, options)
 
     def evaluate(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Any:
         """Return what the function gives for one element in plain Python."""
@@ -183,6 +211,14 @@ class Operation(TypedDefinition):
         """Return `owner[key]` for a spec or a handle whose calls go through this runner."""
         raise TypeError(f"{self.name} chooses its own grid, so call it without [grid, block]")
 
+    def method(self, name: str) -> Any:
+        """Return the spec that is a ufunc's method `reduce` or `accumulate`."""
+        raise AttributeError(f"{self.name} is no map of elements, so it has no {name}")
+
+    def outer_inputs(self, first: Any, second: Any) -> tuple[Any, Any]:
+        """Return the inputs of the call that gives a ufunc's `outer`."""
+        raise TypeError(f"{self.name} is no map of elements, so it has no outer")
+
     def fused_recipe(self, first: Declaration | None, last: Declaration | None) -> Recipe:
         """Return the recipe of a fused spec, given those of any maps that come first and last in it."""
         return self.recipe
@@ -209,6 +245,14 @@ class Operation(TypedDefinition):
         """
         result = self.entries(signature)[-1].interface
         return tuple(result.outputs) if result.returns_tuple else result.outputs[0]
+
+    def delivered_dtypes(self, signature: Signature, empty: bool, params: Mapping[str, Any]) -> Any:
+        """Return `result_dtypes` after any cast that a call's options ask for."""
+        return self.result_dtypes(signature, empty)
+
+    def fewest_elements(self, params: Mapping[str, Any]) -> int:
+        """Return how many elements a result must combine to have a value."""
+        return 0
 
     def halo(self, signature: Signature, ndim: int, params: Mapping[str, Any]) -> Halo:
         """Return what a chunk needs of the chunks around it."""

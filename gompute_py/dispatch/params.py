@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gompute_py.core.dtypes import WEAK_INT, ScalarType, element_type, type_of_number
-from gompute_py.core.numbers import checked_number, described
+from gompute_py.core.numbers import checked_number, described, is_python_time, numpy_time
 from gompute_py.core.overrides import check_plain_arithmetic
 from gompute_py.core.params import (
     PARAMETER_KINDS,
@@ -50,6 +50,15 @@ def convert_param(value: Any, path: str = "") -> Any:
         check_depth(depth, path)
     if type(peek(value)) is np.ndarray and read_integer(attribute(value, "ndim")) == 0:
         examine(value := apply(operator.getitem, value, ()))
+    return with_numpy_time(value, path)
+
+
+def with_numpy_time(value: Any, path: str) -> Any:
+    """Return any time as NumPy's scalar, and hold the plan to its unit. Any other value stays as it is."""
+    if is_python_time(examine(value)):
+        value = apply(numpy_time, value, path)
+    if isinstance(examine(value), np.datetime64 | np.timedelta64):
+        pin_equal(attribute(value, "dtype"))
     return value
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from gompute_py.device.arrays import to_host
 from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
+from gompute_py.dispatch.binding import in_python
 from gompute_py.dispatch.operation import Operation
 from gompute_py.fingerprint.origins import users_stack_level
 from gompute_py.ir.notices import FAULT_BITS, Notice, by_code
@@ -122,7 +123,7 @@ class Reporter:
         def word_of(box: list[range]) -> int:
             options = parts(box)
             inputs = tuple(options.pop(name, value) for name, value in arguments.inputs.items())
-            word = probe(inputs, arguments.params | options) & bits
+            word = probe(inputs, {**arguments.params, **options, **aligned.options}) & bits
             return 0 if word == Fault.NOTHING and options else word  # The mask has left nothing of this box.
 
         box = [range(extent) for extent in aligned.shape]
@@ -135,7 +136,7 @@ class Reporter:
             return None
         cells = zip(parts(box).items(), arguments.signature.array_dtypes, strict=False)
         inputs = arguments.inputs | {
-            name: view.array().astype(dtype)[(0,) * len(box)] for (name, view), dtype in cells
+            name: in_python(view, dtype)[(0,) * len(box)] for (name, view), dtype in cells
         }
         params = arguments.rebuild_params(arguments.leaves, lambda leaf: leaf.value.copy())
         return _Element(tuple(each.start for each in box), word, inputs, params)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gompute_py.core.dtypes import Array
+from gompute_py.core.numbers import copy_cast
 from gompute_py.device.views import View
 
 
@@ -19,9 +20,9 @@ def flat_run(view: View, indices: range) -> Array | None:
 
 
 def read_run(view: View, indices: range, values: Array) -> None:
-    """Copy a run to `values`, whose dtype the view casts to safely."""
+    """Cast a run into `values`."""
     for own, part in _parts(view, indices, values):
-        part[...] = own
+        copy_cast(part, own)
 
 
 def write_run(view: View, indices: range, values: Array) -> None:

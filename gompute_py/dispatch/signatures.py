@@ -7,10 +7,11 @@ from typing import Any
 
 from gompute_py.artifacts.builds import Summary
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import DType, ScalarType, dtype_named, type_of_number
+from gompute_py.core.dtypes import DType, ScalarType, type_of_number
 from gompute_py.core.errors import CompileError
 from gompute_py.core.params import ConstantType, ParamType, is_concrete, is_constant
 from gompute_py.core.recipes import as_tuple
+from gompute_py.core.records import input_type_named
 from gompute_py.core.spec import Definition
 from gompute_py.plan.values import peek
 
@@ -54,7 +55,7 @@ class TypedDefinition(Definition, ABC):
             raise TypeError(
                 f"{self.name} needs one dtype, or one each for {', '.join(self.generic)}, not {len(given)}"
             )
-        return tuple(map(dtype_named, given)) * (len(self.generic) // len(given))
+        return tuple(map(input_type_named, given)) * (len(self.generic) // len(given))
 
     def _type_of_default(self, name: str) -> ScalarType | ConstantType | None:
         default = self.declaration.defaults.get(name, ...)
@@ -120,11 +121,14 @@ class TypedDefinition(Definition, ABC):
             self.compiles(signature)
         return self._settled(signature)
 
+    def forms_of(self, signature: Signature) -> Sequence[str]:
+        return self.forms
+
     def bundled_signatures(self) -> list[Signature]:
         """Return the declared signatures and those of calls that take all the defaults, in every form."""
         declared = [self.settle(signature) for signature in self.declared_signatures()]
         plain = [*declared, *(self.settle(self.with_defaults(s)) for s in declared)]
-        others = [replace(signature, form=form) for signature in plain for form in self.forms]
+        others = [replace(signature, form=form) for signature in plain for form in self.forms_of(signature)]
         return list(dict.fromkeys(plain + others))
 
     def choose_signature(self, dtypes: Sequence[Any]) -> Signature:

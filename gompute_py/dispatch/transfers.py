@@ -13,6 +13,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import U8, Array, DType
 from gompute_py.core.errors import DriverError
+from gompute_py.core.numbers import cast_array
 from gompute_py.device.arrays import pinned_empty
 from gompute_py.device.context import Context
 from gompute_py.device.driver import Command, EventHandle
@@ -31,7 +32,7 @@ class Move(Composite):
 
     view: View
     address: Int
-    dtype: DType  # the copy's, to which the view casts safely
+    dtype: DType  # the copy's, to which the view is cast
 
     @property
     def nbytes(self) -> Int:
@@ -56,7 +57,10 @@ def upload(context: Context, move: Move) -> None:
         with open_pipeline(context) as pipeline:
             for indices in pieces(move.view.size, [move]):
                 pipeline.upload([move], indices)
-    elif (source := np.asarray(move.view.array(), move.dtype, order="C")).size:
+    elif (array := move.view.array()).size:
+        source = (
+            np.asarray(array, order="C") if array.dtype == move.dtype else cast_array(array, move.dtype, "C")
+        )
         context.driver.do(Command.UPLOAD, move.address, source.ctypes.data, source.nbytes)
 
 

@@ -28,7 +28,7 @@ from gompute_py.fingerprint.origins import (
 )
 
 
-def _is_generated(function: FunctionType) -> bool:
+def is_generated(function: FunctionType) -> bool:
     """Return whether `fuse` or `dataclass` wrote a function, whose code then follows from other facts."""
     code = function.__code__
     return code.co_filename == "<fuse>" or code.co_qualname.startswith("__create_fn__.")
@@ -36,7 +36,7 @@ def _is_generated(function: FunctionType) -> bool:
 
 def has_own_code(value: object) -> TypeGuard[FunctionType]:
     """Return whether a value is a function that is described by its code. Others are described by name."""
-    if not isinstance(value, FunctionType) or is_foreign(value) or _is_generated(value):
+    if not isinstance(value, FunctionType) or is_foreign(value) or is_generated(value):
         return False
     return not is_ours(value) or "<" in value.__code__.co_qualname  # a lambda's name says nothing
 
@@ -74,7 +74,7 @@ class Describer:
                 return describe_constant(kind.python_type(value))
             return str(kind), value.tobytes().hex()
         if isinstance(value, np.dtype):
-            return "dtype", value.str
+            return "dtype", value.str if value.names is None else str(value)
         if isinstance(value, range | slice):
             return type(value).__name__, self.value((value.start, value.stop, value.step))
         if isinstance(value, tuple):
@@ -121,7 +121,7 @@ class Describer:
         """Describe what the front end can learn of an object without reading a name from it."""
         if isinstance(owner, Spec):
             return self._describe_spec(owner)
-        if isinstance(owner, FunctionType) and _is_generated(owner):
+        if isinstance(owner, FunctionType) and is_generated(owner):
             return "generated", owner.__name__
         if has_own_code(owner):
             is_root = owner is self._root_function

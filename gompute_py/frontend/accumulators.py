@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, I64, U64, DType, ScalarType, parts_of, promote
+from gompute_py.core.dtypes import BOOL, I64, U64, DType, ScalarType, parts_of, short_name
 from gompute_py.core.recipes import Accumulation, Fold, Statistic, UfuncFold
 from gompute_py.frontend import ufuncs
 from gompute_py.frontend.builder import Builder, PathEnds
@@ -21,12 +21,14 @@ from gompute_py.frontend.values import (
     Refusal,
     Scalar,
     Struct,
+    Undefined,
     Value,
-    as_number,
+    as_element,
     describe,
     is_tuple,
     items_of,
     number_type,
+    promoted,
     strong,
 )
 from gompute_py.ir.program import Fault, Node, Op
@@ -79,7 +81,7 @@ class Accumulator(ABC):
         return [b.leaf(Op.INPUT, first + k, dtype) for k, dtype in enumerate(self.dtypes)]
 
     def zeros(self, b: Builder) -> Total:
-        return _held(b, [0] * len(self.dtypes), self.dtypes)
+        return _zeros(b, self.dtypes)
 
     def finish_if(self, b: Builder, has_elements: Node, total: Total) -> Total:
         """Return the results of a total that may be of no elements."""
@@ -87,7 +89,7 @@ class Accumulator(ABC):
         def nothing() -> list[Node]:
             if (results := self.of_nothing(b)) is None:
                 b.fail_if(b.negated(has_elements), Fault.NOTHING)
-            return nodes_of(results or _held(b, [0] * len(self.results), self.results))
+            return nodes_of(results or _zeros(b, self.results))
 
         return numbers_of(
             b.either(has_elements, lambda: nodes_of(self.finish(b, total)), nothing), self.results
@@ -98,15 +100,29 @@ def _held(b: Builder, items: Sequence[Value], dtypes: Sequence[DType]) -> Total:
     return [convert(b, item, dtype) for item, dtype in zip(items, dtypes, strict=True)]
 
 
+def _zeros(b: Builder, dtypes: Sequence[DType]) -> Total:
+    return [b.number(np.zeros((), dtype)[()]) for dtype in dtypes]
+
+
 def _element_types(element: Value, name: str) -> list[DType]:
-    return [as_number(item, name)[1].dtype for item in items_of(element)]
+    return [as_element(item, name)[1].dtype for item in items_of(element)]
+
+
+def _result_types(recipe: UfuncFold | Statistic, elements: Sequence[DType]) -> tuple[DType, ...]:
+    try:
+        return tuple(map(recipe.result_type, elements))
+    except TypeError:
+        raise Undefined(
+            f"NumPy has no such reduction of {' and '.join(map(short_name, elements))}. Subtract a date from "
+            "each date, or divide each duration by a unit, as in d / np.timedelta64(1, 's')."
+        ) from None
 
 
 class _ByFunction(Accumulator):
     def __init__(self, b: Builder, recipe: Fold, element: Value, trial: Trial) -> None:
         super().__init__(identity := lift(b, recipe.identity))
         self._function = recipe.combine
-        self._types = [as_number(item, "the identity")[1] for item in items_of(identity)]
+        self._types = [as_element(item, "the identity")[1] for item in items_of(identity)]
         for k, (start, item) in enumerate(zip(items_of(identity), items_of(element), strict=False)):
             # An f64 cannot hold every such integer. Cast to one, infinity saturates to its extreme.
             if start in (math.inf, -math.inf) and (kind := number_type(item)) and kind.dtype in (I64, U64):
@@ -124,7 +140,9 @@ class _ByFunction(Accumulator):
             raise Refusal(
                 f"{source} is {describe(value)}, but the identity is {describe(self.model)}. Match them."
             )
-        self._types = [promote(kind, as_number(x, source)[1]) for kind, x in zip(before, items, strict=True)]
+        self._types = [
+            promoted([kind, as_element(x, source)[1]], source) for kind, x in zip(before, items, strict=True)
+        ]
         self.dtypes = self.results = tuple(kind.dtype for kind in self._types)
         return self._types != before
 
@@ -156,7 +174,7 @@ class _ByUfunc(Accumulator):
     def __init__(self, recipe: UfuncFold, element: Value, name: str, is_scan: bool) -> None:
         super().__init__(element)
         self._recipe, elements = recipe, _element_types(element, name)
-        self.results = tuple(map(recipe.result_type, elements))
+        self.results = _result_types(recipe, elements)
         self.dtypes = self.results if is_scan else tuple(map(recipe.accumulator_type, elements))
 
     def enter(self, b: Builder, element: Value, position: Value = None) -> Total:
@@ -186,7 +204,7 @@ class _ByStatistic(Accumulator):
         self._recipe, self._rules, self.needs_position = recipe, RULES[recipe.name], recipe.is_position
         elements = _element_types(element, name)
         self._working = list(map(recipe.working_type, elements))
-        self.results = tuple(map(recipe.result_type, elements))
+        self.results = _result_types(recipe, elements)
 
         def entered(b: Builder) -> Value:
             items = [b.leaf(Op.INPUT, k, dtype) for k, dtype in enumerate([*self._working, I64])]

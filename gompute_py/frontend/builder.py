@@ -98,6 +98,7 @@ class Builder(ProgramBuilder, ABC):
         self.filters_warnings = False
         self.effects = 0  # how many faults, exceptions and warnings have been built
         self.has_transposed = False  # After that, an array's order in memory may not be NumPy's.
+        self.fields_read: set[tuple[DType, str]] = set()  # each with the type of its record
         self.library = library
 
     @abstractmethod

@@ -13,6 +13,8 @@ from gompute_py.core.dtypes import (
     F32,
     F64,
     I64,
+    NAT,
+    TIME_KINDS,
     U8,
     U16,
     U64,
@@ -23,19 +25,21 @@ from gompute_py.core.dtypes import (
     int_range,
     kind_rank,
     parts_of,
-    promote,
     short_name,
 )
 from gompute_py.core.overrides import overridden_names
 from gompute_py.core.params import enum_code
 from gompute_py.core.slots import Slot
 from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.time_units import check_range, in_unit
 from gompute_py.frontend.values import (
     Argument,
     Refusal,
     Scalar,
     Struct,
+    Undefined,
     Value,
+    as_element,
     as_number,
     is_computed_int,
     is_member,
@@ -44,10 +48,12 @@ from gompute_py.frontend.values import (
     is_unsigned,
     kind_of,
     number_type,
+    promoted,
     strong,
     weak,
     weakened,
 )
+from gompute_py.ir.integers import saturated
 from gompute_py.ir.marks import Mark, mark_of
 from gompute_py.ir.math_functions import Math
 from gompute_py.ir.program import Node, Op
@@ -57,6 +63,8 @@ def convert(b: Builder, value: Value, dtype: DType) -> Scalar:
     """Cast any number to `dtype`. Integers wrap, but a literal or an argument must fit."""
     if isinstance(value, Scalar) and value.type.dtype == dtype and not value.type.weak:
         return value
+    if dtype.kind in TIME_KINDS:
+        return _to_time(b, value, dtype)
     value, kind = as_number(value, f"a cast to {short_name(dtype)}")
     if kind.kind == "c" and dtype.kind not in "cb":
         raise Refusal(f"{kind} cannot become {short_name(dtype)}. Take .real, .imag or abs() of it.")
@@ -80,6 +88,40 @@ def convert(b: Builder, value: Value, dtype: DType) -> Scalar:
     if isinstance(value, Argument):
         return b.slot(Slot(value.leaf, dtype))
     return _literal(b, value, dtype)
+
+
+def _to_time(b: Builder, value: Value, dtype: DType) -> Scalar:
+    """Make one of the casts that NumPy makes unasked. An integer is a count of a duration's unit."""
+    value, kind = as_element(value, f"a cast to {dtype}")
+    if kind.kind == dtype.kind and np.can_cast(kind.dtype, dtype, "same_kind"):
+        return in_unit(b, value, dtype)
+    if kind.kind in "biu" and dtype.kind == "m":
+        return Scalar(ScalarType(dtype), convert(b, exact(b, value), I64).parts)
+    if type(value) is float and value != value:
+        return Scalar(ScalarType(dtype), (b.constant(NAT, I64),))
+    raise Undefined(f"{kind} cannot become {dtype} unasked. Cast it with .astype.")
+
+
+def cast(b: Builder, value: Value, dtype: DType) -> Scalar:
+    """Do as `convert` does, and also make the casts that only `astype` makes, between times and counts."""
+    value, kind = as_element(value, f"a cast to {short_name(dtype)}")
+    if kind.is_time and dtype.kind not in TIME_KINDS:
+        return convert(b, strong(value.node), dtype)
+    if kind.is_time and dtype.kind == kind.kind:
+        return in_unit(b, value, dtype)
+    if kind.is_time or dtype.kind not in TIME_KINDS:
+        return convert(b, value, dtype)
+    if kind.kind != "f":
+        return Scalar(ScalarType(dtype), convert(b, exact(b, value), I64).parts)
+    real = convert(b, value, F64).node
+    return Scalar(ScalarType(dtype), (count_of(b, real, b.op(Op.NE, real, real)),))
+
+
+def count_of(b: Builder, real: Node, missing: Node) -> Node:
+    """Return an f64 as the count of a time, which is NaT if it is `missing`."""
+    real = b.select(missing, 0, real)
+    check_range(b, b.op(Op.LE, 2.0**63, b.op(Op.ABS, real)))
+    return b.select(missing, NAT, saturated(b, real, I64))
 
 
 def float_behind(value: Value) -> Node | None:
@@ -137,20 +179,10 @@ def _convert_parts(b: Builder, value: Scalar, dtype: DType) -> tuple[Node, ...]:
     if dtype == BOOL:
         return (reduce(lambda x, y: b.op(Op.OR, x, y), [b.op(Op.NE, part, 0) for part in value.parts]),)
     if source.kind == "f" and dtype.kind in "iu":
-        return (b.mark(Mark.TRUNCATED, _saturated(b, value.node, dtype), value.node),)
+        return (b.mark(Mark.TRUNCATED, saturated(b, value.node, dtype), value.node),)
     part, count = parts_of(dtype)
     parts = [b.op(Op.CONVERT, node, to=part) for node in value.parts]
     return (*parts, b.constant(0, part))[:count]
-
-
-def _saturated(b: Builder, x: Node, dtype: DType) -> Node:
-    # Out of range, each kind of hardware gives its own answer, so it never sees such a value.
-    low, high = int_range(dtype)
-    inside = b.op(Op.AND, b.op(Op.LT, low, x), b.op(Op.LT, x, high + 1))
-    result = b.op(Op.CONVERT, b.select(inside, x, 0), to=dtype)
-    if low:
-        result = b.select(b.op(Op.LE, x, low), low, result)
-    return b.select(b.op(Op.LE, high + 1, x), high, result)
 
 
 def as_type(b: Builder, value: Value, wanted: ScalarType) -> Value:
@@ -160,14 +192,14 @@ def as_type(b: Builder, value: Value, wanted: ScalarType) -> Value:
         return weakened(value)
     if wanted == WEAK_INT and (kind := number_type(value)) and kind.kind == "f":
         real = convert(b, value, F32 if kind.dtype == F16 else kind.dtype).node
-        return weak(b.mark(Mark.WHOLE, _saturated(b, real, I64), real))
+        return weak(b.mark(Mark.WHOLE, saturated(b, real, I64), real))
     return value if number_type(value) == wanted else weakened(convert(b, value, wanted.dtype))
 
 
 def choose(b: Builder, condition: Node, then: Value, otherwise: Value, user: str) -> Value:
     """Select one of two numbers, in the type that they promote to."""
-    (then, then_type), (otherwise, other_type) = as_number(then, user), as_number(otherwise, user)
-    common = promote(then_type, other_type)
+    (then, then_type), (otherwise, other_type) = as_element(then, user), as_element(otherwise, user)
+    common = promoted([then_type, other_type], user)
     if condition.op is Op.CONSTANT:
         return as_type(b, then if condition.value else otherwise, common)
     pairs = zip(parts_as(b, then, common), parts_as(b, otherwise, common), strict=True)
@@ -200,7 +232,7 @@ def truth(b: Builder, value: Value) -> Node:
                 f"{type(value).__name__} defines {name}, which kernels do not call. Test 'is None'."
             )
         return b.constant(value is not None, BOOL)
-    return convert(b, as_number(value, "a condition")[0], BOOL).node
+    return cast(b, as_element(value, "a condition")[0], BOOL).node
 
 
 def view(b: Builder, value: Scalar, dtype: DType) -> Scalar:

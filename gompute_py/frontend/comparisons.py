@@ -26,8 +26,8 @@ from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact, float_behind
 from gompute_py.frontend.values import (
     Argument,
-    Refusal,
     Scalar,
+    Undefined,
     Value,
     as_number,
     is_literal,
@@ -63,7 +63,7 @@ def compare(b: Builder, ufunc: np.ufunc, x: Value, y: Value) -> Node:
     if common.kind in "iu":
         (x, x_type), (y, y_type) = (as_number(strong(v.node) if is_unsigned(v) else v, "") for v in (x, y))
     if common.kind == "c" and op in (Op.LT, Op.LE):
-        raise Refusal(f"{x_type} and {y_type} have no order. Compare .real, .imag or abs().")
+        raise Undefined(f"{x_type} and {y_type} have no order. Compare .real, .imag or abs().")
     if is_literal(x) and is_literal(y):
         return b.constant(_PYTHON[op](x, y), BOOL)
     if x_type.kind in "biu" and y_type.kind in "biu":

@@ -28,15 +28,23 @@ from gompute_py.core.dtypes import (
     ScalarType,
     int_range,
     parts_of,
-    promote,
 )
 from gompute_py.core.tables import claim, store
 from gompute_py.fingerprint.captures import find_user_method
 from gompute_py.fingerprint.origins import find_scipy_ufunc, is_foreign, is_numpy_ufunc
-from gompute_py.frontend import raw, slicing, tables, ufuncs
+from gompute_py.frontend import raw, slicing, tables, times, ufuncs
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import as_type, choose, convert, exact, join_complex, split_complex, truth
-from gompute_py.frontend.constructs import arrays, creation, dicts, exceptions, lists
+from gompute_py.frontend.casts import (
+    as_type,
+    cast,
+    choose,
+    convert,
+    exact,
+    join_complex,
+    split_complex,
+    truth,
+)
+from gompute_py.frontend.constructs import arrays, creation, dicts, exceptions, instances, lists, records
 from gompute_py.frontend.constructs.masks import as_element_array, comes_from_row, is_surely_array
 from gompute_py.frontend.iterators import (
     Columns,
@@ -64,13 +72,16 @@ from gompute_py.frontend.values import (
     Subclassed,
     Text,
     Value,
+    as_element,
     as_number,
     constant_of,
     describe,
     is_literal,
+    is_time,
     is_tuple,
     kind_of,
     number_type,
+    promoted,
     strong,
     weak,
     weakened,
@@ -82,6 +93,7 @@ from gompute_py.mathlib import catalog, formats
 Handler = Callable[..., Value]
 
 _CONSTRUCTS = arrays.HANDLERS | creation.HANDLERS | dicts.HANDLERS | exceptions.HANDLERS | lists.HANDLERS
+_CONSTRUCTS |= instances.HANDLERS
 _MAX_ZIPPED = 128  # A longer range stays a loop inside `zip` or `enumerate`.
 _ENDLESS = 1 << 62
 _NO_DEFAULT, _ABSENT = object(), object()
@@ -104,7 +116,7 @@ def _python_cast(kind: ScalarType, b: Builder, x: Value = 0, /) -> Value:
 
 
 def _numpy_cast(dtype: DType, b: Builder, x: Value = 0, /) -> Value:
-    return convert(b, _python_cast(WEAK_FLOAT, b, x) if isinstance(x, str) else x, dtype)
+    return cast(b, _python_cast(WEAK_FLOAT, b, x) if isinstance(x, str) else x, dtype)
 
 
 def _complex(kind: ScalarType, b: Builder, real: Value = 0, imag: Value = None) -> Value:
@@ -238,6 +250,8 @@ def _get_attribute(b: Builder, owner: Value, name: Value, default: Value = _NO_D
 
 
 def _has_attribute(b: Builder, owner: Value, name: Value, /) -> bool:
+    if kind_of(owner) is records.Record:
+        return hasattr(np.record, name) or name in records.field_names(owner)
     if type(name) is str and (number_type(owner) or kind_of(owner) or owner is None or type(owner) is str):
         return hasattr(_type(b, owner), name)
     return _get_attribute(b, owner, name, _ABSENT) is not _ABSENT
@@ -297,7 +311,7 @@ def _type_info(info: Callable[[Any], Any], b: Builder, dtype: Value) -> Value:
 def _where(b: Builder, condition: Value, x: Value = None, y: Value = None, /) -> Value:
     if x is None and y is None:
         return creation.nonzero(b, condition)
-    kind = promote(as_number(x, "np.where")[1], as_number(y, "np.where")[1])
+    kind = promoted([as_element(side, "np.where")[1] for side in (x, y)], "np.where")
     if kind == WEAK_INT:
         chosen = strengthened(b, choose(b, truth(b, condition), x, y, "np.where"))
     else:
@@ -308,7 +322,7 @@ def _where(b: Builder, condition: Value, x: Value = None, y: Value = None, /) ->
 
 
 def _clip(b: Builder, a: Value, a_min: Value = None, a_max: Value = None, **named: Value) -> Value:
-    a, kind = real_number(a, "np.clip")
+    a, kind = (a, a.type) if is_time(a) else real_number(a, "np.clip")
     bounds = named.pop("min", a_min), named.pop("max", a_max)
     if named:
         raise Refusal(f"np.clip has no argument '{next(iter(named))}' in kernels. Remove it.")
@@ -444,7 +458,7 @@ def _handlers() -> dict[Any, Handler]:
     }
     table |= raw.HANDLERS | _CONSTRUCTS
     table |= numpy_math.HANDLERS | numpy_sequences.HANDLERS | python_math.HANDLERS | special.HANDLERS
-    table |= random_numbers.HANDLERS
+    table |= random_numbers.HANDLERS | times.HANDLERS
     table |= {cls: partial(_python_cast, kind) for cls, kind in WEAK_TYPES.items()}
     table |= {np.dtype(code).type: partial(_numpy_cast, dtype_named(code, "")) for code in "qQ"}
     table |= {dtype.type: partial(_numpy_cast, dtype) for dtype in ELEMENT_TYPES}

@@ -9,6 +9,7 @@ from gompute_py.core.declaration import call_signature
 from gompute_py.core.dtypes import DType
 from gompute_py.core.spec import Spec, definition_of
 from gompute_py.frontend.builder import Builder
+from gompute_py.frontend.constructs.records import Record
 from gompute_py.frontend.objects import lift
 from gompute_py.frontend.results import as_declared, as_input
 from gompute_py.frontend.rows.kernels import call_kernel, can_call, require_cores
@@ -47,7 +48,7 @@ def call_spec(b: Builder, spec: Spec, args: tuple[Value, ...], keywords: dict[st
         given += ((name, lift(b, value), dtype) for value in arguments[name])
     params = {name: as_declared(b, lift(b, arguments[name]), kind) for name, kind in declared.params.items()}
     values = [value for _, value, _ in given]
-    if definition.inlines and (kinds := kinds_among(values)):
+    if definition.inlines and (kinds := [kind for kind in kinds_among(values) if kind is not Record]):
         return kinds[0].mapped(b, partial(_call_on_items, spec, list(params)), values, list(params.values()))
     inputs = [_input(b, f"'{name}' of {spec.__name__}", value, dtype) for name, value, dtype in given]
     require_cores(b, definition, inputs)
@@ -62,7 +63,7 @@ def _call_on_items(
 
 
 def _input(b: Builder, user: str, value: Value, dtype: DType | None) -> Value:
-    if not (kind := kind_of(value)):
+    if (kind := kind_of(value)) is None or kind is Record:
         return as_input(b, value, user, dtype)
     return (
         value if dtype is None else kind.mapped(b, lambda b, xs, _: as_input(b, xs[0], user, dtype), [value])

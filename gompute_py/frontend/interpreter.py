@@ -1,5 +1,6 @@
 """Evaluates expressions and calls, inlining every function that a kernel reaches."""
 
+import dataclasses
 import inspect
 import linecache
 import os
@@ -12,13 +13,13 @@ from typing import Any, NoReturn, Protocol
 from gompute_py import mathlib
 from gompute_py.core.declaration import read_signature
 from gompute_py.core.dtypes import F64
-from gompute_py.core.errors import CompileError
+from gompute_py.core.errors import CompileError, OperandError
 from gompute_py.core.params import field_names
 from gompute_py.core.spec import Spec
 from gompute_py.fingerprint.contents import has_contents, spell_import
 from gompute_py.fingerprint.origins import is_users, wrapped_attribute
 from gompute_py.frontend.builder import PathEnds
-from gompute_py.frontend.constructs import arrays, dicts, exceptions, lists
+from gompute_py.frontend.constructs import arrays, dicts, exceptions, instances, lists
 from gompute_py.frontend.constructs.outside import lift_contents, unwrapped
 from gompute_py.frontend.flow.budget import Budget
 from gompute_py.frontend.flow.expressions import Expressions
@@ -36,6 +37,7 @@ from gompute_py.frontend.values import (
     Refusal,
     Struct,
     Unavailable,
+    Undefined,
     Value,
     describe,
     is_literal,
@@ -138,6 +140,8 @@ class Interpreter(Expressions):
             arguments = bind_call(function.__name__, inspect.signature(function), args, keywords)
             items = tuple(lift(self, value) for value in arguments.values())
             return struct(function, items, self.user_method)
+        if isinstance(function, type) and dataclasses.is_dataclass(function):
+            return instances.build_dataclass(self, function, args, keywords)
         cls = function.cls if isinstance(function, Struct) else type(function)
         if method := self.user_method(cls, "__call__"):
             return self.call(method, function, *args, **keywords)
@@ -227,7 +231,7 @@ class Interpreter(Expressions):
                 ) from refusal
             if isinstance(refusal, Refusal):
                 frame.line = refusal.line or frame.line
-            error = located(str(refusal), self.where())
+            error = located(str(refusal), self.where(), error_class(refusal))
             if isinstance(refusal, ProgramTooLarge):
                 self._loop_types.settled = True  # Another pass would only take as long again.
             raise error from None
@@ -412,12 +416,18 @@ class Interpreter(Expressions):
         return self.obstacles.pass_over(self, frame, statement, report, isinstance(error, Unavailable))
 
 
-def located(message: str, calls: list[tuple[CodeType, int]]) -> CompileError:
+def error_class(refusal: Exception) -> type[CompileError]:
+    return OperandError if isinstance(refusal, Undefined) else CompileError
+
+
+def located(
+    message: str, calls: list[tuple[CodeType, int]], cls: type[CompileError] = CompileError
+) -> CompileError:
     """Return the error for a fault at the last of `calls`. Each is a function's code and a line in it."""
     code, line = calls[-1]
     source = linecache.getline(code.co_filename, line).strip()
     callers = [f"Called from {format_place(*call)}." for call in calls[-2::-1][:3]]
-    return CompileError(
+    return cls(
         "\n".join([format_place(code, line), *([f"    {source}"] if source else []), message, *callers])
     )
 

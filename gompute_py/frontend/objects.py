@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, Flag
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, promote, spelled_dtype, type_of_number
+from gompute_py.core.dtypes import I64, WEAK_INT, ScalarType, spelled_dtype, type_of_number
 from gompute_py.core.grid import GEOMETRY, Dim3
 from gompute_py.core.overrides import changes_arithmetic, number_in
 from gompute_py.core.params import coded_by_value, enum_code, field_names
@@ -30,6 +30,7 @@ from gompute_py.frontend.values import (
     Subclassed,
     Text,
     Value,
+    as_element,
     as_number,
     constant_of,
     describe,
@@ -39,6 +40,7 @@ from gompute_py.frontend.values import (
     is_tuple,
     kind_of,
     number_type,
+    promoted,
     refuse_conversions,
     strong,
     struct,
@@ -129,6 +131,11 @@ _AS_FUNCTIONS = ("any", "all", "round", "squeeze", "sum", "prod", "mean", "max",
 
 
 def _number_attribute(b: Builder, value: Value, kind: ScalarType, name: str) -> Value:
+    if kind.is_time and (name == "item" or not hasattr(np.ndarray, name)):
+        raise (Refusal if name == "item" else partial(PythonError, AttributeError))(
+            f"{kind} has no '{name}' in kernels. Cast it to a unit, as in t.astype('M8[D]'), or divide a "
+            "duration by one, as in d / np.timedelta64(1, 's')."
+        )
     if name in ("real", "imag") and kind.kind == "c":
         part = convert(b, value, kind.dtype).parts[name == "imag"]
         return weak(part) if kind.weak else strong(part)
@@ -291,7 +298,7 @@ def item_at(b: Builder, items: tuple[Value, ...], position: Node) -> Value:
     user = "an index that varies"
     if not all(number_type(x) or isinstance(x, Subclassed) for x in items):
         b.unroll_loops(MAX_UNROLLED_TRIPS)
-    common = reduce(promote, (as_number(x, user)[1] for x in items))
+    common = promoted([as_element(x, user)[1] for x in items], user)
     numbers = [Scalar(common, parts_as(b, x, common)) for x in items]
     if all(part.op is Op.CONSTANT for x in numbers for part in x.parts):
         parts = zip(*([part.value for part in x.parts] for x in numbers), strict=True)

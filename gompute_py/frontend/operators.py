@@ -23,7 +23,7 @@ from gompute_py.frontend.values import (
     Subclassed,
     Text,
     Value,
-    as_number,
+    as_element,
     constant_of,
     describe,
     is_literal,
@@ -137,7 +137,7 @@ def operate(b: Builder, function: Callable[..., Any], *operands: Value) -> Value
     ufunc, name = _UFUNCS[function]
     if function in _MAY_RAISE and not (function in _DIVISIONS and constant_of(operands[1])):
         b.refuse_if_caught(f"'{name}'", *_MAY_RAISE[function])
-    values, types = zip(*(as_number(x, name) for x in operands), strict=True)
+    values, types = zip(*(as_element(x, name) for x in operands), strict=True)
     if function is operator.mod and types[0].dtype == U64 and constant_of(values[1]) == 2**64:
         return values[0]
     if not all(t.weak for t in types):

@@ -4,18 +4,21 @@ import numpy as np
 
 from gompute_py.core.dtypes import DType, ScalarType, kind_rank, short_name
 from gompute_py.core.params import ArrayType, ConstantType, ParamType, StructType, is_constant
+from gompute_py.core.records import is_part_of
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, convert, exact, parts_as
+from gompute_py.frontend.constructs.records import Record, record_type
 from gompute_py.frontend.tables import dtype_of, is_table, shape_of
 from gompute_py.frontend.values import (
     Refusal,
     Scalar,
     Struct,
     Value,
-    as_number,
+    as_element,
     describe,
     is_computed_int,
     is_tuple,
+    kind_of,
 )
 
 
@@ -37,7 +40,7 @@ def cast_result(b: Builder, declared: DType | tuple[DType | None, ...] | None, v
 
 
 def _cast(b: Builder, value: Value, dtype: DType | None) -> Value:
-    value, _ = as_number(value, "'return'")
+    value, _ = as_element(value, "'return'")
     if dtype is not None:
         return convert(b, value, dtype)
     return value
@@ -47,7 +50,7 @@ def strengthened(b: Builder, result: Value) -> Value:
     """Return a spec's result as arrays would hold it: a weak number takes the widest type of its kind."""
     if isinstance(result, Struct):
         return Struct(tuple, tuple(strengthened(b, item) for item in result.items))
-    kind = as_number(result, "'return'")[1]
+    kind = as_element(result, "'return'")[1]
     if is_computed_int(result):
         result = exact(b, Scalar(kind, parts_as(b, result, kind)))
     return convert(b, result, kind.dtype)
@@ -57,9 +60,15 @@ def as_input(b: Builder, value: Value, user: str, dtype: DType | None) -> Value:
     """Check and cast an element that a kernel passes to a spec that it calls."""
     if dtype is None and is_constant(value):
         return value
-    value, kind = as_number(value, user)
+    if kind_of(value) is Record:
+        if dtype is not None and not is_part_of(record_type(value), dtype):
+            raise Refusal(f"{user} is {short_name(dtype)}, and got another record. Pass one of its type.")
+        return value
+    value, kind = as_element(value, user)
     if dtype is None:
         return value
+    if dtype.names:
+        raise Refusal(f"{user} is a record, and got {kind}. Pass one of its type.")
     if not (kind_rank(kind.dtype) <= kind_rank(dtype) if kind.weak else np.can_cast(kind.dtype, dtype)):
         raise Refusal(f"{user} is {short_name(dtype)}, and got {kind}. Cast it with g.{short_name(dtype)}().")
     return convert(b, value, dtype)
@@ -68,7 +77,7 @@ def as_input(b: Builder, value: Value, user: str, dtype: DType | None) -> Value:
 def as_declared(b: Builder, value: Value, declared: ParamType) -> Value:
     """Check and cast a parameter that a kernel passes to a spec that it calls."""
     if isinstance(declared, ScalarType):
-        value, kind = as_number(value, f"a parameter of type {declared}")
+        value, kind = as_element(value, f"a parameter of type {declared}")
         if kind_rank(kind.dtype) > kind_rank(declared.dtype):
             raise Refusal(f"a parameter of type {declared} got {kind}. Cast it first.")
         return as_type(b, value, declared)

@@ -7,10 +7,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gompute_py.core.dtypes import BOOL, F16, F32, DType, ScalarType, element_type
+from gompute_py.frontend import times
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact, fitting, join_complex, split_complex, truth
 from gompute_py.frontend.comparisons import COMPARISONS, compare
-from gompute_py.frontend.values import Refusal, Scalar, Struct, Value, as_number, constant_of, strong
+from gompute_py.frontend.values import (
+    Scalar,
+    Struct,
+    Undefined,
+    Value,
+    as_number,
+    constant_of,
+    is_time,
+    strong,
+)
 from gompute_py.ir import integers
 from gompute_py.ir.math_functions import Math
 from gompute_py.ir.program import Node, Op
@@ -132,7 +142,7 @@ LOOPS |= {ufunc: {"f": loop} for ufunc, loop in _KEEPING_HALF.items()}
 _LOGICAL: dict[np.ufunc, Op] = {np.logical_and: Op.AND, np.logical_or: Op.OR, np.logical_xor: Op.XOR}
 # The low bits of these results depend only on the low bits of their operands.
 _WRAPPING = (np.add, np.subtract, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-SUPPORTED = (*LOOPS, *COMPARISONS, *_LOGICAL, np.logical_not)
+SUPPORTED = (*LOOPS, *COMPARISONS, *_LOGICAL, np.logical_not, np.isnat)
 
 
 @cache
@@ -150,12 +160,14 @@ def loop_types(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[DType, .
 def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Value:
     """Return the strongly typed result of `ufunc`. `name` is how the kernel spelled it."""
     name = name or f"np.{ufunc.__name__}"
-    if ufunc in COMPARISONS:
-        return strong(compare(b, ufunc, *operands))
     if ufunc in _LOGICAL:
         return strong(b.op(_LOGICAL[ufunc], *(truth(b, x) for x in operands)))
+    if ufunc is np.isnat or any(map(is_time, operands)):
+        return times.apply(b, ufunc, operands, name)
     if ufunc is np.logical_not:
         return strong(b.negated(truth(b, *operands)))
+    if ufunc in COMPARISONS:
+        return strong(compare(b, ufunc, *operands))
 
     values, types = zip(*(as_number(x, name) for x in operands), strict=True)
     dtypes = loop_types(ufunc, types)
@@ -168,7 +180,7 @@ def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Valu
             if ufunc is np.subtract
             else "Cast to a type that has it"
         )
-        raise Refusal(f"{name} is not defined for {' and '.join(map(str, types))}. {fix}.")
+        raise Undefined(f"{name} is not defined for {' and '.join(map(str, types))}. {fix}.")
     if ufunc not in _WRAPPING or all(kind.weak for kind in types):
         values = tuple(fitting(b, exact(b, x), dtype) for x, dtype in zip(values, dtypes, strict=False))
     return run_loop(b, loop, values, dtypes)

@@ -12,7 +12,7 @@ from functools import partial
 from types import WrapperDescriptorType
 from typing import Any, TypeAlias
 
-from gompute_py.core.dtypes import U64, WEAK_INT, WEAK_TYPES, ScalarType
+from gompute_py.core.dtypes import U64, WEAK_INT, WEAK_TYPES, ScalarType, promote
 from gompute_py.core.grid import Dim3
 from gompute_py.core.overrides import CONVERSION_METHODS, overridden_names
 from gompute_py.core.tables import Array
@@ -38,6 +38,10 @@ class PythonError(Refusal):
     def __init__(self, cls: type[Exception], message: str) -> None:
         super().__init__(message)
         self.cls = cls
+
+
+class Undefined(Refusal):
+    """NumPy has no loop for the types of these operands."""
 
 
 class Unavailable(Refusal):
@@ -278,6 +282,40 @@ def number_type(value: Value) -> ScalarType | None:
 
 def as_number(value: Value, user: str) -> tuple[Value, ScalarType]:
     """Return a number with its type, and refuse any other value. `user` names the operation."""
+    if is_time(value):
+        raise Undefined(
+            f"{user} needs a number, and got {value.type}. Divide a duration by a unit, as in "
+            "d / np.timedelta64(1, 's'), or take a time's count with .astype(np.int64)."
+        )
+    return as_element(value, user)
+
+
+def is_time(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.type.is_time
+
+
+def common_type(x: ScalarType, y: ScalarType) -> ScalarType | None:
+    """Return the type that two promote to, or None if one is a time that does not mix with the other."""
+    if {x.kind, y.kind} == {"m", "M"}:
+        return None
+    try:
+        return promote(x, y)
+    except (TypeError, OverflowError):
+        return None
+
+
+def promoted(types: Sequence[ScalarType], user: str) -> ScalarType:
+    """Return the type that all of some types promote to, or refuse them."""
+    result = types[0]
+    for kind in types[1:]:
+        if (common := common_type(result, kind)) is None:
+            raise Undefined(f"{user} cannot mix {result} and {kind}. Cast one with .astype.")
+        result = common
+    return result
+
+
+def as_element(value: Value, user: str) -> tuple[Value, ScalarType]:
+    """Do as `as_number` does, but take a time too."""
     if isinstance(value, Scalar):
         return value, value.type
     if is_member(value) and issubclass(value.cls, int):

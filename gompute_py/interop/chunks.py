@@ -1,7 +1,8 @@
-"""What a Dask task does with one chunk, wherever it runs."""
+"""What a task of a lazy library does with one chunk, wherever it runs."""
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, cast
@@ -33,10 +34,19 @@ def opening_of(function: Any) -> Opening:
 
 
 @lru_cache(maxsize=128)
-def _shared_handle(opening: Any, settings: object) -> Any:
-    """One handle serves all of a process's tasks, for as long as the `settings` that chose it hold."""
-    with as_task():
+def _open_once(opening: Any, is_task: bool, settings: object) -> Any:
+    with as_task() if is_task else nullcontext():
         return opening.open()
+
+
+def shared_handle(opening: Opening, is_task: bool = True) -> Any:
+    """Return the handle that serves all of a process's tasks, for as long as the settings that chose it hold.
+
+    A task's handle leaves the other cores to the library that runs the task.
+    """
+    names = "GOMPUTE_BACKENDS", "GOMPUTE_STRICT", "GOMPUTE_NUM_THREADS"
+    with COMPILE_LOCK:
+        return _open_once(cast(Any, opening), is_task, (os.getpid(), *map(os.environ.get, names)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +99,9 @@ class ChunkCall:
         return cast(CombiningOperation, definition_of(self.opening.spec))
 
     def _handle(self) -> Any:
-        names = "GOMPUTE_BACKENDS", "GOMPUTE_STRICT", "GOMPUTE_NUM_THREADS"
-        opening: Any = self.opening
         with COMPILE_LOCK:
-            check_same(opening.spec, self.signature, self.expected)
-            return _shared_handle(opening, (os.getpid(), *map(os.environ.get, names)))
+            check_same(self.opening.spec, self.signature, self.expected)
+            return shared_handle(self.opening)
 
     def _arguments(self, chunks: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         values = {
@@ -112,7 +120,9 @@ class ChunkCall:
     def _checked(self, chunk: Any, dtype: DType) -> Any:
         """Dask takes an array's dtype on trust, and the graph was built for it."""
         chunk = chunk if hasattr(chunk, "dtype") else np.asarray(chunk)
-        if not np.can_cast(chunk.dtype, dtype):
+        if not (
+            np.can_cast(chunk.dtype, dtype) and (dtype.names is None or chunk.dtype.names == dtype.names)
+        ):
             raise TypeError(
                 f"{self.opening.spec.__name__}: a Dask array of {dtype} has a chunk of {chunk.dtype}. "
                 "Give the step that made it its true dtype"

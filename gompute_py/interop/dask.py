@@ -15,7 +15,7 @@ from gompute_py.device.metadata import refuse_metadata
 from gompute_py.device.parameters import pack
 from gompute_py.device.reader import Reader, as_array
 from gompute_py.dispatch.binding import Arguments, broadcasts_to, read_input
-from gompute_py.dispatch.operation import Axes, Axis, Core, Key, Split
+from gompute_py.dispatch.operation import Axes, Axis, Core, Key
 from gompute_py.interop.chunks import ChunkCall, opening_of
 from gompute_py.interop.dask_graphs import LazyCall
 from gompute_py.interop.request import Request
@@ -52,16 +52,15 @@ def _check(request: Request) -> None:
         if not isinstance(value, da.Array):
             raise TypeError(
                 f"{request.path(key)} is a Dask {type(value).__name__}, and must be a Dask array. "
-                "Convert it with .to_dask_array(lengths=True) or da.from_delayed, or use .map_partitions"
+                "Convert it with da.from_delayed"
             )
         refuse_metadata(value._meta, request.path(key))
-    if request.method == "reference":
-        raise TypeError(f"{request.name}: reference() is never lazy. Pass a piece, as in x[:100].compute()")
-    if request.operation.split is Split.NEVER:
-        raise TypeError(f"{request.name} writes in place, which Dask arrays cannot do. Compute them first")
-    if request.out is not None:
-        raise TypeError(f"{request.name}: a lazy result cannot fill out. Pass the result to da.store")
-    request.refuse_in_place("Dask array")
+    request.refuse_unless_lazy("Dask array")
+    if not request.operation.takes_chunks:
+        raise TypeError(
+            f"{request.name} folds from the left, so chunks cannot run apart. If the function is "
+            "associative, use g.reduce or g.scan"
+        )
 
 
 def _arrays(request: Request) -> dict[Key, Any]:
@@ -82,8 +81,9 @@ def _measure(request: Request, arrays: Mapping[Key, Any], axes: Axes) -> dict[Ax
     """Check the shapes, and return the extent of each axis, which may be NaN."""
     sizes: dict[Axis, Any] = {}
     named: dict[str | int, Any] = {}  # The core axes of one name have one size.
-    shapes = ", ".join(f"{request.name_of(key)} is {x.shape}" for key, x in arrays.items() if key != "where")
-    for key in (key for key in axes.inputs if key != "where"):
+    spanning = {key: x for key, x in arrays.items() if key != "where" or request.is_elementwise}
+    shapes = ", ".join(f"{request.name_of(key)} is {x.shape}" for key, x in spanning.items())
+    for key in (key for key in axes.inputs if key in spanning):
         for axis, extent in zip(axes.inputs[key], arrays[key].shape, strict=True):
             known = sizes.setdefault(axis, extent)
             if isinstance(axis, Core):
@@ -97,7 +97,7 @@ def _measure(request: Request, arrays: Mapping[Key, Any], axes: Axes) -> dict[Ax
                 sizes[axis] = extent
             elif extent != 1 and abs(known - extent) > 0:
                 raise ValueError(f"{request.name}: the shapes do not broadcast: {shapes}")
-    if "where" in arrays:
+    if "where" in arrays and not request.is_elementwise:
         own, shape = arrays["where"].shape, tuple(sizes[axis] for axis in sorted(sizes))
         if len(own) > len(shape) or not (math.isnan(sum(own + shape)) or broadcasts_to(own, shape)):
             raise ValueError(f"{request.path('where')} has shape {own}, which does not broadcast to {shape}")

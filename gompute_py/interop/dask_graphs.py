@@ -39,7 +39,7 @@ class LazyCall:
         self._name = f"{request.name}-{tokenize(chunk_call, self._arguments)}"
         # The least of nothing is an error, which need not wait for the graph to run.
         is_empty = any(sizes[axis] == 0 for axis in axes.along)
-        self._dtypes = request.operation.result_dtypes(chunk_call.signature, is_empty)
+        self._dtypes = request.operation.delivered_dtypes(chunk_call.signature, is_empty, request.params)
 
     def result(self) -> Any:
         split = self._request.operation.split

@@ -4,34 +4,64 @@ pandas takes tens of microseconds to make a Series, so this module makes none bu
 inputs' labels differ.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gompute_py.core.dtypes import (
+    BOOL,
     C64,
     C128,
     F16,
     F32,
+    TIME_KINDS,
     Array,
     type_of_number,
 )
+from gompute_py.core.numbers import is_python_time
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.tables import Index
 from gompute_py.device.reader import as_array
 from gompute_py.dispatch.operation import Key
 from gompute_py.dispatch.reporting import noting_the_index
-from gompute_py.interop.pandas_axes import align_by_axis, align_with_mask, along_axes, with_numbered_axes
-from gompute_py.interop.pandas_values import DROP, NAMED, column_of, has_mask, is_plain, numbers_in, unwrapped
+from gompute_py.interop.pandas_axes import (
+    align_by_axis,
+    align_with_mask,
+    along_axes,
+    plain_mask,
+    with_numbered_axes,
+)
+from gompute_py.interop.pandas_values import (
+    DROP,
+    NAMED,
+    column_of,
+    has_mask,
+    in_zone,
+    is_plain,
+    numbers_in,
+    unwrapped,
+    zones_in,
+)
 from gompute_py.interop.request import Request, each
+from gompute_py.interop.times import in_units, in_utc
 
+_UNITS = "s", "ms", "us", "ns"
 _LABELLED = (pd.Series, pd.DataFrame)
 
 
 def call(request: Request) -> Any:
     """Return the result of a call that has a pandas object among its arguments."""
+    if not (zones := zones_in(request.of("pandas", request.elements | request.wholes))):
+        return _call(request)
+    request, zone = in_utc(request, zones)
+    if zone is None or request.out is not None:
+        return _call(request)
+    return each(_call(request), partial(in_zone, zone))
+
+
+def _call(request: Request) -> Any:
     elements, wholes = request.elements, request.wholes
     if tables := wholes and request.of("pandas", wholes):
         request = unwrapped(request, tables)
@@ -61,6 +91,8 @@ def call(request: Request) -> Any:
             else align_with_mask(request, labelled)
         )
         given |= aligned
+        if request.is_elementwise and "where" in given:
+            given["where"] = plain_mask(request, given["where"])
         if not request.is_elementwise or request.out is not None:
             return along_axes(request, given, aligned)
         first = next(iter((aligned or given).values()))
@@ -73,7 +105,11 @@ def call(request: Request) -> Any:
             else _map_series(request, given, first)
         )
         # As with a ufunc, `attrs` and flags pass to the result only from a sole Series or frame.
-        return each(result, lambda item: item.__finalize__(first)) if len(aligned) == 1 else result
+        return (
+            each(result, lambda item: item.__finalize__(first))
+            if len(aligned.keys() - {"where"}) == 1
+            else result
+        )
     except TypeError as error:
         if any(aligned[k].shape != labelled[k].shape for k in labelled if k != "where"):
             error.add_note(
@@ -95,7 +131,7 @@ def _check_fit(request: Request, key: int, shape: tuple[int, ...], first: Any) -
 
 def _map_series(request: Request, given: dict[Key, Any], first: Any) -> Any:
     """Return a map's result for 1-D objects: a Series if `first` is one, or else an Index or a column."""
-    names = {value.name for value in given.values() if isinstance(value, NAMED)}
+    names = {value.name for key, value in given.items() if isinstance(value, NAMED) and key != "where"}
     name = next(iter(names)) if len(names) == 1 else None
     result = _map_columns(request, given, len(first))
     if isinstance(first, pd.Series):
@@ -108,7 +144,7 @@ def _map_frames(request: Request, given: dict[Key, Any], first: Any) -> Any:
     """Return a map's result as frames with the labels of `first`."""
     make = first._constructor
     if all(map(is_plain, given.values())):
-        result = unwrapped(request, given).result()
+        result = _result(unwrapped(request, given))
         return each(result, lambda values: make(values, first.index, first.columns, copy=False))
 
     # Each column has its own dtype and its own gaps.
@@ -129,9 +165,19 @@ def _map_frames(request: Request, given: dict[Key, Any], first: Any) -> Any:
     return outputs if isinstance(results[0], tuple) else outputs[0]
 
 
-def _spread(request: Request, keys: set[int], shape: tuple[int, ...]) -> dict[int, Array]:
-    """Return the inputs at these positions as arrays of one shape, leaving out plain numbers."""
-    declared = request.operation.input_dtypes
+def _result(request: Request) -> Any:
+    """Return a map's arrays, with any times in a unit that pandas has."""
+
+    def held(values: Array) -> Array:
+        is_time = values.dtype.kind in TIME_KINDS
+        return values.astype(in_units(values.dtype, _UNITS, request.name), copy=False) if is_time else values
+
+    return each(request.result(), held)
+
+
+def _spread(request: Request, keys: set[Key], shape: tuple[int, ...]) -> dict[Key, Array]:
+    """Return these inputs, and any mask, as arrays of one shape, leaving out plain numbers."""
+    declared: dict[Any, Any] = {**request.operation.input_dtypes, "where": BOOL}
     return {
         k: np.broadcast_to(
             np.asarray(value)
@@ -140,7 +186,7 @@ def _spread(request: Request, keys: set[int], shape: tuple[int, ...]) -> dict[in
             shape,
         )
         for k in keys
-        if not type_of_number(value := request.inputs[k])
+        if not (type_of_number(value := request.elements[k]) or is_python_time(value))
     }
 
 
@@ -152,7 +198,7 @@ def _map_columns(request: Request, given: dict[Key, Any], length: int) -> Any:
     columns = {k: column_of(value) for k, value in given.items()}
     request = request.replaced({k: numbers_in(column, request, k) for k, column in columns.items()})
     if not (gapped := [column for column in columns.values() if has_mask(column)]):
-        return request.result()
+        return _result(request)
     missing = np.broadcast_to(reduce(np.logical_or, (column.isna() for column in gapped)), length)
     present: Any = slice(None)
     if missing.any():
@@ -173,7 +219,7 @@ def _map_columns(request: Request, given: dict[Key, Any], length: int) -> Any:
         return column
 
     with noting_the_index("counts only the rows that have no missing value"):
-        return each(request.result(), with_gaps)
+        return each(_result(request), with_gaps)
 
 
 def _arrow_type(values: Array) -> Any:

@@ -11,8 +11,8 @@ from gompute_py.core.dtypes import (
     BOOL,
 )
 from gompute_py.device.host_arrays import cast_safely
-from gompute_py.device.reader import as_array
 from gompute_py.dispatch.operation import Axes, Axis, Core, Key
+from gompute_py.interop.gaps import with_gaps
 from gompute_py.interop.pandas_values import (
     align,
     has_same_labels,
@@ -87,15 +87,19 @@ def _find_axes(request: Request) -> Axes:
 
 def _without_gaps(request: Request, given: dict[Key, Any]) -> Request:
     """Return the request with ndarrays. A call that leaves elements out also leaves out the missing ones."""
-    if not ("where" in request.elements or request.operation.skips_missing):
+    if request.is_elementwise or not ("where" in request.elements or request.operation.skips_missing):
         return unwrapped(request, given)
     found = {key: numbers_and_gaps(value, request, key) for key, value in given.items()}
     request = request.replaced({key: array for key, (array, _) in found.items()})
     if not (gaps := [missing for _, missing in found.values() if missing is not None]):
         return request
-    mask = as_array(request.elements.get("where", True), BOOL, request.path("where"))
-    cast_safely(mask.dtype, BOOL, request.path("where"))
-    return request.with_options(where=mask & ~reduce(np.logical_or, gaps))
+    return with_gaps(request, ~reduce(np.logical_or, gaps))
+
+
+def plain_mask(request: Request, mask: Any) -> Any:
+    """Return a mask of NumPy's bools, which is false where this one has a gap."""
+    cast_safely(numbers_and_gaps(mask, request, "where")[0].dtype, BOOL, request.path("where"))
+    return mask.fillna(False).astype(bool)
 
 
 def align_with_mask(request: Request, objects: dict[Key, Any]) -> dict[Key, Any]:
@@ -104,8 +108,7 @@ def align_with_mask(request: Request, objects: dict[Key, Any]) -> dict[Key, Any]
         return align(objects)
     aligned, mask = align({key: x for key, x in objects.items() if key != "where"}), objects["where"]
     if not has_same_labels(first := next(iter(aligned.values())), mask):
-        cast_safely(numbers_and_gaps(mask, request, "where")[0].dtype, BOOL, request.path("where"))
-        mask = first.align(mask.astype("boolean"), join="left")[1].astype("boolean")
+        mask = first.align(plain_mask(request, mask).astype("boolean"), join="left")[1].astype("boolean")
         if not has_same_labels(first, mask):
             raise ValueError(
                 f"{request.path('where')} does not line up with the inputs. Give it their labels"

@@ -1,6 +1,7 @@
 """The numbers, the missing values and the labels of pandas objects."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from gompute_py.core.dtypes import (
     BOOL,
     SUPPORTED_NAMES,
+    TIME_KINDS,
     Array,
     element_type,
 )
@@ -59,15 +61,45 @@ def column_of(value: Any) -> Any:
 
 
 def numbers_in(column: Any, request: Request, key: Key) -> Array:
-    """Return the numbers in a column, with zeros in its gaps."""
-    dtype = getattr(column.dtype, "numpy_dtype", None)
+    """Return the numbers in a column, with zeros or NaT in its gaps."""
+    if isinstance(column, pd.arrays.DatetimeArray) and column.tz is not None:
+        column = column.tz_convert(None)
+    dtype = column.dtype if isinstance(column.dtype, np.dtype) else getattr(column.dtype, "numpy_dtype", None)
     if dtype is None or element_type(dtype) is None:
         raise TypeError(
             f"{request.path(key)} has dtype {column.dtype}, and must hold one of: {SUPPORTED_NAMES}. "
             "Use .astype"
         )
-    array: Array = column.to_numpy(dtype, na_value=dtype.type(0)) if has_mask(column) else np.asarray(column)
+    filled = {} if dtype.kind in TIME_KINDS else {"na_value": dtype.type(0)}
+    array: Array = column.to_numpy(dtype, **filled) if has_mask(column) else np.asarray(column)
     return array
+
+
+def zones_in(objects: Mapping[Key, Any]) -> list[tuple[Key, Any]]:
+    """Return the zone, or None, of each column of dates in these objects."""
+    return [
+        (key, getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None))
+        for key, value in objects.items()
+        for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])
+        if dtype.kind == "M"
+    ]
+
+
+def in_zone(zone: Any, result: Any) -> Any:
+    """Return a result whose dates, which are in UTC, are shown in a zone."""
+    if isinstance(result, pd.DataFrame):
+        return result.apply(partial(in_zone, zone))
+    if result is None or result.dtype.kind != "M" or isinstance(result, np.ndarray):
+        return result
+    if isinstance(result, pd.Series):
+        return result.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if isinstance(result, pd.arrays.ArrowExtensionArray):
+        return in_zone(zone, pd.Series(result)).array
+    return (
+        (pd.Timestamp(result) if isinstance(result, np.generic) else result)
+        .tz_localize("UTC")
+        .tz_convert(zone)
+    )
 
 
 def unwrapped(request: Request, objects: Mapping[Any, Any]) -> Request:

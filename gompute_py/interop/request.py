@@ -96,10 +96,21 @@ class Request(NamedTuple):
 
         Its result might hold a mask or the like, for which a labelled result has no place.
         """
-        overriding = self.of("ufunc", values)
+        overriding = self.of("ufunc", values) | self.of("ma", values)
         return self.replaced(
             {key: as_array(value, None, self.path(key)) for key, value in overriding.items()}
         )
+
+    def refuse_unless_lazy(self, kind: str) -> None:
+        """Refuse the ways of calling that cannot give a lazy result."""
+        if self.method == "reference":
+            raise TypeError(f"{self.name}: reference() is never lazy. Pass a computed piece of the {kind}")
+        if self.operation.split is Split.NEVER:
+            raise TypeError(f"{self.name} writes in place, which a {kind} cannot do. Compute it first")
+        if self.out is not None:
+            store = ", or pass it to da.store" * (kind == "Dask array")
+            raise TypeError(f"{self.name}: a lazy result cannot fill out. Keep the result{store}")
+        self.refuse_in_place(kind)
 
     def result(self) -> Any:
         result = self.function(*self.inputs, out=self.out, **self.params)

@@ -25,8 +25,8 @@ class Expected:
     functions: tuple[tuple[str, str], ...] = ()
 
 
-def expected_of(spec: KernelSpec, signature: Signature) -> Expected:
-    if address_of(spec) and (parts := definition_of(spec).summary(signature).fingerprint):
+def expected_of(spec: KernelSpec, signature: Signature | None) -> Expected:
+    if signature and address_of(spec) and (parts := definition_of(spec).summary(signature).fingerprint):
         return Expected(parts, digest_of(parts))
     with COMPILE_LOCK:
         specs = [spec, *(inner for each in definition_of(spec).snapshot().family() for inner in each.inner)]
@@ -35,8 +35,8 @@ def expected_of(spec: KernelSpec, signature: Signature) -> Expected:
 
 
 @lru_cache(maxsize=256)
-def check_same(spec: KernelSpec, signature: Signature, expected: Expected) -> None:
-    if expected.fingerprint:
+def check_same(spec: KernelSpec, signature: Signature | None, expected: Expected) -> None:
+    if signature and expected.fingerprint:
         change = definition_of(spec).builds.change(expected.fingerprint, signature)
     else:
         changed = [each.__name__ for each, sent in expected.outlines if sent not in (None, _outline(each))]

@@ -20,7 +20,8 @@ def call(request: Request) -> Any:
     operation, outputs = request.operation, () if request.out is None else as_tuple(request.out)
     if not request.is_elementwise or operation.whole_inputs or request.method == "run":
         return NotImplemented
-    arguments = request.elements | {f"out[{k}]" if k else "out": out for k, out in enumerate(outputs)}
+    arguments: dict[Any, Any] = dict(enumerate(request.inputs))
+    arguments |= {f"out[{k}]" if k else "out": out for k, out in enumerate(outputs)}
     handlers = {
         key: value
         for key, value in request.of("ufunc", arguments).items()
@@ -74,6 +75,7 @@ def _count_outputs(request: Request) -> int:
         choices = declared.get(key), element_type(own) if isinstance(own, np.dtype) else None, F64
         return np.empty(0, next(dtype for dtype in choices if dtype is not None))
 
-    samples = tuple(sample(*item) for item in request.elements.items())
-    signature = request.operation.bind(Reader(), samples, None, request.params).signature
+    trial = request.with_options(where=None) if "where" in request.elements else request
+    trial = trial.replaced({key: sample(key, value) for key, value in trial.elements.items()})
+    signature = request.operation.bind(Reader(), trial.inputs, None, trial.params).signature
     return len(request.operation.entries(signature)[-1].interface.outputs)

@@ -1,6 +1,6 @@
 """Integer operations as NumPy defines them, from hardware operations that never trap."""
 
-from gompute_py.core.dtypes import U8, U64
+from gompute_py.core.dtypes import U8, U64, DType, int_range
 from gompute_py.ir.builder import ProgramBuilder
 from gompute_py.ir.program import Node, Op
 
@@ -65,6 +65,17 @@ def absolute(b: ProgramBuilder, x: Node) -> Node:
 def bit_count(b: ProgramBuilder, x: Node) -> Node:
     """Count the ones in `abs(x)`, as both Python and NumPy do."""
     return b.op(Op.CONVERT, b.op(Op.POPCOUNT, absolute(b, x)), to=U8)
+
+
+def saturated(b: ProgramBuilder, x: Node, dtype: DType) -> Node:
+    """Return a float as the nearest integer of a dtype towards zero. A NaN gives 0."""
+    # Out of range, each kind of hardware gives its own answer, so it never sees such a value.
+    low, high = int_range(dtype)
+    inside = b.op(Op.AND, b.op(Op.LT, low, x), b.op(Op.LT, x, high + 1))
+    result = b.op(Op.CONVERT, b.select(inside, x, 0), to=dtype)
+    if low:
+        result = b.select(b.op(Op.LE, x, low), low, result)
+    return b.select(b.op(Op.LE, high + 1, x), high, result)
 
 
 def range_length(b: ProgramBuilder, start: Node, stop: Node, step: Node) -> Node:

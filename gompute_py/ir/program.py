@@ -135,6 +135,8 @@ class Fault(IntEnum):
     RESULT_SHAPE = 23
     EXTENT = 24
     NARROWED = 25
+    TIME = 26
+    NO_START = 27
 
     def exception(self, kernel: str) -> Exception:
         if self in _VALUE_ERRORS:
@@ -153,6 +155,10 @@ class Fault(IntEnum):
             return OverflowError(
                 f"{kernel}: a Python integer does not fit the type of the integer that it meets. "
                 "Widen the other side, as in g.i64(x) // n"
+            )
+        if self is Fault.TIME:
+            return OverflowError(
+                f"{kernel}: a time or a duration outgrew the 64 bits of its unit. Use a coarser unit"
             )
         if self is Fault.PARTED:
             return RuntimeError(
@@ -186,6 +192,7 @@ _VALUE_ERRORS = {
         "a slice is empty, or where= or skipna has left nothing of it, so it has no least or greatest "
         "element. Leave such slices out"
     ),
+    Fault.NO_START: "a slice has no element to start from. Pass initial=",
     Fault.ROW_SHAPES: "the shapes of two rows do not broadcast. Slice them to the same length",
     Fault.RESULT_SHAPE: (
         "a result does not have the shape that the signature gives it. Return a row of that length, or give "
@@ -283,6 +290,8 @@ class Interface:
     # release in which they had no CPU form.
     needs_gpu: tuple[str, ...] = ()
     rows: Rows | None = None  # It is None unless the program gets its operands by address.
+    # If an input is a record: which of the signature's columns the kernel reads, and so has as its inputs.
+    columns: tuple[int, ...] | None = None
 
     @property
     def operands(self) -> tuple[DType, ...]:

@@ -24,7 +24,7 @@ class Rules(NamedTuple):
 
 def _counted(x: Any, skipna: bool) -> Totals:
     """Return what an element adds to a count, and the element, or zeros for one that is skipped."""
-    real = np.real(x).dtype.type
+    real = np.int64 if isinstance(x, np.timedelta64) else np.real(x).dtype.type
     if skipna and x != x:
         return real(0), x.dtype.type(0)
     return real(1), x

@@ -54,7 +54,7 @@ class Bincount(CombiningOperation):
         counts = outputs[0] if outputs and call.on_device else call.empty(size, I64)
         leaves = [*arguments.leaves, Leaf(self.name, None, table=counts, role=Role.COUNT)]
         shape = broadcast_shape(arguments.arrays, [], self.name)
-        job = call.make_job(shape, list(arguments.arrays.values()), leaves, self.block_size)
+        job = call.make_job(shape, arguments.operands(kernel.interface), leaves, self.block_size)
         call.fill(counts, np.zeros((), I64))
         call.run(kernel, job)
         if outputs and not call.on_device:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from gompute_py.api.specs import KernelSpec, Options
 from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import DType, ScalarType
@@ -30,7 +32,7 @@ class Gather(IndexedOperation, Map):
     constructor = "gather"
     summary_line, out_default = "Gives `src[idx]`.", None
     inlines = fusable = False
-    whole_inputs = 1
+    whole_inputs, options, forms = 1, (), ()
 
     @property
     def _skip(self) -> bool:
@@ -49,7 +51,7 @@ class Gather(IndexedOperation, Map):
             )
         if self._skip:
             dtype = cast_safely(src.dtype, None, "")
-            elements += [dtype.type(0)] if out is None else reader.outputs(out, [dtype], self.name)
+            elements += [np.zeros((), dtype)[()]] if out is None else reader.outputs(out, [dtype], self.name)
         return super().bind(reader, tuple(elements), out, {"src": src})
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:

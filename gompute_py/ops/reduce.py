@@ -5,59 +5,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import Parameter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gompute_py.core import tree
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import BOOL, I64, DType
+from gompute_py.core.dtypes import I64, DType
 from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Statistic
 from gompute_py.device.backend import LATER_ROUND, LoadedKernel
-from gompute_py.device.reader import Reader
 from gompute_py.device.views import View
-from gompute_py.dispatch.binding import Arguments, broadcast_shape, broadcasts_to, read_input
+from gompute_py.dispatch.binding import Arguments
 from gompute_py.dispatch.call import Call, Scalar, run_now
 from gompute_py.dispatch.dispatcher import Mode
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import Aligned, Axes, CombiningOperation, Kept, Key
+from gompute_py.dispatch.operation import Axes, CombiningOperation, Key
 from gompute_py.dispatch.reporting import Reporter
 from gompute_py.dispatch.row_rounds import reduce_rows
 from gompute_py.dispatch.runner import Runner
 from gompute_py.dispatch.windows import lanes_job, reduce_to_lanes
 from gompute_py.ops import accumulation, axes
 from gompute_py.ops.accumulation import Accumulator, Part, of_nothing, shaped
+from gompute_py.ops.reducing import Reducing, find_reduced_axes, read_reducing
 from gompute_py.ops.reference import Reference, deliver
-from gompute_py.plan.values import Int, examine, minimum, pin
+from gompute_py.plan.values import minimum
 
 _PART = Mode("plan_part", allocates=True)
-
-
-class _Request(NamedTuple):
-    """A call's arguments, and what its options make of them."""
-
-    arguments: Arguments
-    shape: tuple[Int, ...]
-    mask: list[View]  # It is empty if the call has none.
-    reduced: tuple[int, ...]  # in rising order
-    keepdims: bool
-
-    @property
-    def outer(self) -> tuple[Int, ...]:
-        return tuple(extent for k, extent in enumerate(self.shape) if k not in self.reduced)
-
-    @property
-    def result_shape(self) -> tuple[Int, ...]:
-        kept = self.reduced if self.keepdims else ()
-        return axes.with_axes(self.outer, kept, [1] * len(kept))
-
-    @property
-    def length(self) -> Int:
-        """How many elements each result combines."""
-        return math.prod(self.shape[k] for k in self.reduced)
-
-    def squeezed(self, result: View) -> View:
-        return axes.without_axes(result, self.reduced) if self.keepdims else result
 
 
 def _in_form(signature: Signature, *words: str) -> Signature:
@@ -78,74 +51,43 @@ class Reduce(CombiningOperation):
     def needs_position(self) -> bool:
         return isinstance(self.recipe, Statistic) and self.recipe.is_position
 
+    def fewest_elements(self, params: Mapping[str, Any]) -> int:
+        if isinstance(recipe := self.recipe, Statistic):
+            return max(math.floor(recipe.ddof), 0) + 1
+        return int(not isinstance(recipe, Fold) and recipe.ufunc.identity is None)
+
     def describe(self) -> tuple[str, list[Parameter]]:
         recipe = self.recipe
         function = recipe.combine if isinstance(recipe, Fold) else getattr(recipe, "ufunc", self.constructor)
         name = getattr(function, "__name__", function)
         return f"Reduces all the elements of its input with `{name}`.", super().describe()[1]
 
-    def _has_mask(self, params: Mapping[str, Any]) -> bool:
-        mask = self.options_among(params).get("where")
-        return examine(mask) is not None and not (isinstance(examine(mask), bool) and pin(mask))
-
-    def bind(self, reader: Reader, inputs: tuple[Any, ...], out: Any, params: Mapping[str, Any]) -> Arguments:
-        arguments = super().bind(reader, inputs, out, params)
-        if self._has_mask(params):
-            return replace(arguments, signature=_in_form(arguments.signature, WHERE))
-        return arguments
-
-    def _read_axes(self, ndim: int, params: Mapping[str, Any]) -> tuple[tuple[int, ...], bool]:
-        """Return the axes to reduce, in rising order, and whether to keep them."""
-        options = self.options_among(params)
-        reduced: Sequence[int] = range(ndim)
-        if axes.is_given(options, "axis"):
-            reduced = sorted(axes.read_axes(self.name, options["axis"], ndim))
-        return tuple(reduced), axes.read_flag(self.name, options, "keepdims")
-
-    def _read(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> _Request:
-        shape, masks = broadcast_shape(arguments.arrays, [], self.name), []
-        if self._has_mask(params):
-            mask, _ = read_input(reader, params["where"], BOOL, f"{self.name}: where")
-            assert isinstance(mask, View)
-            if mask.ndim > len(shape) or not broadcasts_to(mask.shape, shape):
-                raise ValueError(
-                    f"{self.name}: where has shape {mask.shape}, which does not broadcast to {shape}"
-                )
-            masks.append(mask)
-        return _Request(arguments, shape, masks, *self._read_axes(len(shape), params))
+    def _read(self, arguments: Arguments, params: Mapping[str, Any]) -> Reducing:
+        return read_reducing(self.name, arguments, self.options_among(params))
 
     def find_axes(self, ranks: Mapping[Key, int], params: Mapping[str, Any]) -> Axes:
-        found, ndim = Axes.broadcasting(ranks), max(ranks.values(), default=0)
-        reduced, keepdims = self._read_axes(ndim, params)
-        result = (Kept(k) if k in reduced else k for k in range(ndim) if keepdims or k not in reduced)
-        return found._replace(results=[tuple(result)], along=reduced)
-
-    def align(self, reader: Reader, arguments: Arguments, params: Mapping[str, Any]) -> Aligned:
-        request = self._read(reader, arguments, params)
-        arrays = arguments.arrays | dict(zip(["where"], request.mask, strict=False))
-        return Aligned(
-            request.shape, {name: view.broadcast_to(request.shape) for name, view in arrays.items()}
-        )
+        return find_reduced_axes(self.name, ranks, self.options_among(params))
 
     def plan(self, call: Call, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
-        request = self._read(call, self.bind(call, inputs, None, params), params)
+        request = self._read(self.bind(call, inputs, None, params), params)
         return self._plan_rows(call, request, out) if request.outer else self._plan_whole(call, request, out)
 
     # A whole array.
 
-    def _make_job(self, call: Call, request: _Request) -> tuple[LoadedKernel, Job]:
+    def _make_job(self, call: Call, request: Reducing) -> tuple[LoadedKernel, Job]:
         arguments, shape = request.arguments, request.shape
-        inputs = [*arguments.arrays.values(), *[View.index(shape, I64)] * self.needs_position, *request.mask]
-        return call.load(arguments.signature), call.make_job(shape, inputs, arguments.leaves, self.block_size)
+        kernel, positions = call.load(arguments.signature), [View.index(shape, I64)] * self.needs_position
+        inputs = [*arguments.operands(kernel.interface), *positions, *request.mask]
+        return kernel, call.make_job(shape, inputs, arguments.leaves, self.block_size)
 
-    def _plan_whole(self, call: Call, request: _Request, out: Any) -> Any:
+    def _plan_whole(self, call: Call, request: Reducing, out: Any) -> Any:
         kernel, job = self._make_job(call, request)
         dtypes, shape = kernel.result.outputs, request.result_shape
         outputs = axes.given_results(call, self.name, out, [shape] * len(dtypes), dtypes)
         outputs = outputs or [call.empty(shape, dtype) for dtype in dtypes if shape]
         targets = list(map(request.squeezed, outputs))
         # A host `out` is written only once the reduction has ended with no fault.
-        job.results = targets if targets and call.on_device else list(map(call.scalar_result, dtypes))
+        job.results = targets if targets and call.on_device else list(map(call.zero, dtypes))
         call.run(kernel, job)
         if not job.size:
             self._fill_with_nothing(call, job.results)
@@ -162,7 +104,7 @@ class Reduce(CombiningOperation):
 
     # Along axes.
 
-    def _plan_rows(self, call: Call, request: _Request, out: Any) -> Any:
+    def _plan_rows(self, call: Call, request: Reducing, out: Any) -> Any:
         arguments, shape = request.arguments, request.result_shape
         kernel = call.load(_in_form(arguments.signature, AXIS))
         dtypes, _ = self._split_outputs(kernel)
@@ -190,13 +132,13 @@ class Reduce(CombiningOperation):
         self,
         call: Call,
         kernel: LoadedKernel,
-        request: _Request,
+        request: Reducing,
         outputs: Sequence[View],
         is_staged: bool,
         finishes: bool,
     ) -> None:
         arguments = request.arguments
-        arrays = [axes.in_memory(call, view) for view in arguments.arrays.values()]
+        arrays = [axes.in_memory(call, view) for view in arguments.operands(kernel.interface)]
         again = partial(call.load, _in_form(arguments.signature, AXIS, AGAIN))
         # The position needs no memory, so it joins the others only as they are launched.
         positions = [View.index((1,), I64)] * self.needs_position
@@ -225,7 +167,7 @@ class Reduce(CombiningOperation):
 
         Give how many there are for each result, and the arrays. A whole array has one for each lane.
         """
-        request = self._read(call, self.bind(call, inputs, None, params), params)
+        request = self._read(self.bind(call, inputs, None, params), params)
         if request.outer:
             kernel = call.load(_in_form(request.arguments.signature, AXIS))
             totals = [call.empty((*request.outer, 1), dtype) for dtype in self._split_outputs(kernel)[1]]
@@ -304,8 +246,8 @@ class Reduce(CombiningOperation):
 
     def reference(self, inputs: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
         """Fold in the same tree as the kernel does, so that a sum has the same bits."""
-        reference, reader = Reference(self, inputs, params), Reader()
-        request = self._read(reader, reference.arguments, params)
+        reference = Reference(self, inputs, params)
+        request = self._read(reference.arguments, params)
         first, *_, last = (
             e.interface for e in self.program(replace(reference.arguments.signature, form="")).entries
         )

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import DType, int_range, promote, type_of_number
+from gompute_py.core.dtypes import TIME_KINDS, DType, int_range, promote, type_of_number
 from gompute_py.core.errors import CompileError
+from gompute_py.core.numbers import copy_cast
 from gompute_py.core.recipes import as_tuple
 from gompute_py.device.reader import Reader
-from gompute_py.dispatch.binding import broadcast_shape
-from gompute_py.dispatch.operation import Operation
+from gompute_py.dispatch.binding import broadcast_shape, in_python
+from gompute_py.dispatch.operation import Operation, Split
 from gompute_py.ir.program import Interface
 
 
@@ -23,10 +24,15 @@ class Reference:
     ) -> None:
         self._operation, self._reader = operation, Reader()
         self.arguments = arguments = operation.bind(self._reader, inputs, out, params)
-        self.shape = broadcast_shape(arguments.arrays, [], operation.name)
+        is_map = operation.split is Split.ELEMENTS  # Only a map's mask may have more axes than its inputs.
+        self.shape = broadcast_shape(
+            arguments.masked_arrays if is_map else arguments.arrays, [], operation.name
+        )
+        mask = arguments.mask.array() if is_map and arguments.mask else True
+        self.mask = np.broadcast_to(np.array(mask, bool), self.shape)
         dtypes = arguments.signature.array_dtypes
         self._arrays = {
-            name: np.broadcast_to(view.array().astype(dtype), self.shape)
+            name: np.broadcast_to(in_python(view, dtype), self.shape)
             for (name, view), dtype in zip(arguments.arrays.items(), dtypes, strict=True)
         }
         self._params = arguments.rebuild_params(arguments.leaves, lambda leaf: leaf.value.copy())
@@ -49,8 +55,8 @@ class Reference:
         return tuple(np.array(x)[()] for x in result) if isinstance(result, tuple) else np.array(result)[()]
 
     def results(self) -> list[Any]:
-        """Return each element's result, in C order."""
-        return [self.result_at(index) for index in np.ndindex(self.shape)]
+        """Return the result of each element in the mask, in C order."""
+        return [self.result_at(index) for index in np.ndindex(self.shape) if self.mask[index]]
 
     def arrays(self, typed: bool = True) -> Any:
         """Return the results in the kernel's dtypes, which a branch that no element took may have widened.
@@ -65,14 +71,11 @@ class Reference:
             interface := compiled_interface(self._operation, self.arguments.signature, bool(results))
         ):
             dtypes, several = interface.outputs, interface.returns_tuple
+        outputs = tuple(np.zeros(self.shape, dtype) for dtype in dtypes)
         with np.errstate(all="ignore"):
-            pairs = zip(columns if results else [()] * len(dtypes), dtypes, strict=True)
-            outputs = tuple(
-                np.array([cast(x, dtype) if isinstance(x, complex) else x for x in column], dtype).reshape(
-                    self.shape
-                )
-                for column, dtype in pairs
-            )
+            for output, column in zip(outputs, columns if results else [()] * len(dtypes), strict=True):
+                values = [cast(x, output.dtype) if isinstance(x, complex) else x for x in column]
+                output[self.mask] = np.array(values, output.dtype)
         return outputs if several else outputs[0]
 
 
@@ -103,6 +106,8 @@ def cast(value: Any, dtype: DType) -> Any:
     """Cast as a kernel does: a float saturates, and an integer wraps."""
     if isinstance(value, complex) and dtype.kind not in "cb":
         raise ValueError(f"plain Python gives {value}, where the kernel's real result is NaN")
+    if dtype.kind in TIME_KINDS:
+        return np.array("NaT" if isinstance(value, float) and value != value else value).astype(dtype)[()]
     if dtype.kind not in "iu":
         return dtype.type(value)
     low, high = int_range(dtype)
@@ -111,14 +116,14 @@ def cast(value: Any, dtype: DType) -> Any:
     return dtype.type((int(value) - low) % (high - low + 1) + low)
 
 
-def deliver(result: Any, out: Any, name: str) -> Any:
-    """Return `result`, or `out` once it holds that."""
+def deliver(result: Any, out: Any, name: str, casting: str | None = None, mask: Any = True) -> Any:
+    """Return `result`, or `out` once it holds that wherever the mask is true."""
     if out is None:
         return result
     arrays = [np.asarray(item) for item in as_tuple(result)]
-    outputs = Reader().outputs(out, [array.dtype for array in arrays], name)
+    outputs = Reader().outputs(out, [array.dtype for array in arrays], name, casting)
     for output, array in zip(outputs, arrays, strict=True):
         broadcast_shape({"the result": array}, [output], name)
     for output, array in zip(outputs, arrays, strict=True):
-        output.array()[...] = array
+        copy_cast(output.array(), array, mask)
     return out

@@ -79,7 +79,7 @@ class Scan(CarryingOperation):
             given, seeds = views[: len(dtypes)], views[len(dtypes) :]
         else:
             given = axes.given_results(call, self.name, out, [result_shape] * len(dtypes), dtypes)
-        arrays = [axes.in_memory(call, view) for view in arguments.arrays.values()]
+        arrays = [axes.in_memory(call, view) for view in arguments.operands(kernel.interface)]
         outputs = given or axes.new_results(call, result_shape, dtypes, arrays)
         again = partial(call.load, replace(arguments.signature, form=AGAIN))
 

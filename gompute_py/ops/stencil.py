@@ -40,7 +40,7 @@ class Stencil(Operation):
     constructor = "stencil"
     recipe: recipes.Stencil
     options, forms = ("axis",), (EDGE,)
-    split = Split.OVERLAP
+    split, takes_records = Split.OVERLAP, False
     fusable = is_stage = True
 
     def offset_axes(self, ndim: int, rank: int, params: Mapping[str, Any]) -> Sequence[int]:

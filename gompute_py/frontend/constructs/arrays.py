@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gompute_py.core.dtypes import I64, DType, ScalarType, parts_of, promote
+from gompute_py.core.dtypes import I64, DType, ScalarType, parts_of
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact
@@ -32,10 +32,12 @@ from gompute_py.frontend.values import (
     Scalar,
     Struct,
     Value,
+    as_element,
     as_number,
     constant_of,
     is_tuple,
     kind_of,
+    promoted,
     strong,
 )
 from gompute_py.ir.program import Node, Op
@@ -133,7 +135,7 @@ def to_numpy(b: Builder, value: Value) -> Any:
         items = [read(b, value.items[0], position) for position in _positions(b, value)]
         return _boxed(items, geometry_of(value).shape)
     if not is_sequence(value):
-        return _boxed([as_number(value, "an array")[0]], ())
+        return _boxed([as_element(value, "an array")[0]], ())
     if not is_tuple(value := unrolled(b, consume(b, value))):
         raise Refusal("an array needs a range whose bounds are constants. Loop over the range instead.")
     rows = [to_numpy(b, row) for row in value.items]
@@ -145,8 +147,8 @@ def to_numpy(b: Builder, value: Value) -> Any:
 def from_numpy(b: Builder, items: Any, dtype: DType | None = None) -> Value:
     """Return a new array of these numbers. With no `dtype`, it takes the one that NumPy would choose."""
     check_size(items.shape)
-    kinds = [ScalarType(as_number(item, "an array")[1].dtype) for item in items.flat]
-    common = reduce(promote, kinds or [ScalarType(np.dtype(float))]).dtype if dtype is None else dtype
+    kinds = [ScalarType(as_element(item, "an array")[1].dtype) for item in items.flat]
+    common = promoted(kinds or [ScalarType(np.dtype(float))], "an array").dtype if dtype is None else dtype
     b.spend(items.size // 8)
     numbers = tuple(convert(b, exact(b, item), common) for item in items.flat)
     return _dense(b.allocate(Struct(tuple, numbers)), items.shape, common) if items.ndim else numbers[0]
@@ -184,6 +186,11 @@ def elementwise(b: Builder, function: Callable[..., Value], *operands: Value) ->
 def of_items(b: Builder, items: Sequence[Value], shape: Sequence[int]) -> Value:
     """Return a new array of numbers that are given in C order."""
     return from_numpy(b, _boxed(items, shape))
+
+
+def read_only(b: Builder, value: Struct) -> Struct:
+    """Return an array with the items that another has now, to which a kernel cannot assign."""
+    return Struct(Array, (b.heap.read(value.items[0]), *value.items[1:]))
 
 
 def _view(b: Builder, value: Struct, index: Value) -> Struct:

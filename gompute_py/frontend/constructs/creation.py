@@ -10,7 +10,7 @@ import numpy as np
 from gompute_py.core.dtypes import BOOL, F64, DType
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import convert, exact, truth
+from gompute_py.frontend.casts import cast, convert, exact, truth
 from gompute_py.frontend.constructs import arrays
 from gompute_py.frontend.constructs.arrays import (
     as_array,
@@ -28,6 +28,7 @@ from gompute_py.frontend.values import (
     Refusal,
     Struct,
     Value,
+    as_element,
     as_number,
     constant_of,
     kind_of,
@@ -39,7 +40,7 @@ _PAIRWISE_FROM, _PAIRWISE_BLOCK = 8, 128  # NumPy adds this many items in eight 
 
 
 def _dtype_of(value: Value) -> DType:
-    return geometry_of(value).dtype if is_array(value) else as_number(value, "an array")[1].dtype
+    return geometry_of(value).dtype if is_array(value) else as_element(value, "an array")[1].dtype
 
 
 def _chosen(dtype: Value, default: DType) -> DType:
@@ -52,7 +53,7 @@ def _array(b: Builder, object: Value, dtype: Value = None, *, copy: Value = True
     if ndmin not in (0, 1):
         raise Refusal("np.array takes only 0 or 1 as ndmin in kernels. Add the axes with brackets.")
     if not is_sequence(object):
-        number = convert(b, exact(b, as_number(object, "an array")[0]), _chosen(dtype, _dtype_of(object)))
+        number = cast(b, exact(b, as_element(object, "an array")[0]), _chosen(dtype, _dtype_of(object)))
         array = as_element_array(b, number, shares=copy is not True)
         b.masks.rows.update(array.parts if ndmin else ())
         return array

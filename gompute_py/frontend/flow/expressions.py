@@ -10,7 +10,7 @@ from numba.core import ir
 from gompute_py.frontend import raw, slicing, tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import truth
-from gompute_py.frontend.constructs import arrays, dicts, exceptions, lists, masks
+from gompute_py.frontend.constructs import arrays, dicts, exceptions, instances, lists, masks
 from gompute_py.frontend.flow import bytecode
 from gompute_py.frontend.flow.bytecode import EXCEPTION
 from gompute_py.frontend.flow.frames import Closure, Frame, Saved
@@ -121,6 +121,9 @@ class Expressions(Builder):
         if not isinstance(statement, ir.SetItem | ir.SetAttr):
             raise Unavailable("this statement is not available in kernels. Assign to a plain variable.")
         target = frame.read(statement.target.name)
+        if isinstance(statement, ir.SetAttr) and instances.is_unfinished(target):
+            instances.set_field(self, target, statement.attr, frame.read(statement.value.name))
+            return
         if isinstance(statement, ir.SetAttr):
             if number_type(target) and not hasattr(np.ndarray, statement.attr):
                 raise PythonError(AttributeError, raw.NO_ASSIGNMENT)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from gompute_py.core.dtypes import U64, WEAK_INT, ScalarType, parts_of, promote
+from gompute_py.core.dtypes import U64, WEAK_INT, ScalarType, parts_of
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import parts_as
 from gompute_py.frontend.flow.references import unified
@@ -24,6 +24,7 @@ from gompute_py.frontend.values import (
     Struct,
     Unusable,
     Value,
+    common_type,
     describe,
     is_literal,
     is_whole,
@@ -75,7 +76,10 @@ def join(a: Shape, b: Shape) -> Shape:
         if isinstance(side, Unusable):
             return Unusable(side.reason)
     if (x := _type_of(a)) and (y := _type_of(b)):
-        return ScalarType(U64) if x == y == WEAK_INT and (needs_u64(a) or needs_u64(b)) else promote(x, y)
+        if x == y == WEAK_INT and (needs_u64(a) or needs_u64(b)):
+            return ScalarType(U64)
+        if common := common_type(x, y):
+            return common
     if isinstance(a, Uses) and isinstance(b, Uses):
         return a.joined(b)
     if isinstance(a, Struct) and isinstance(b, Struct) and a.cls is b.cls and len(a.items) == len(b.items):

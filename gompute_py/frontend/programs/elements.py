@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from gompute_py.core.declaration import Signature, is_array_input
 from gompute_py.core.dtypes import F64, I64, WEAK_INT, DType, ScalarType
 from gompute_py.core.params import ArrayType, ConstantType, EnumType, ParamType
@@ -14,6 +16,7 @@ from gompute_py.core.spec import Definition
 from gompute_py.core.tables import Array
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder, PathEnds, RawFacts
+from gompute_py.frontend.constructs.records import from_columns
 from gompute_py.frontend.library_calls.numpy_sequences import bin_number
 from gompute_py.frontend.programs.passes import Built, close_program
 from gompute_py.frontend.results import cast_result, strengthened
@@ -29,9 +32,12 @@ def input_leaves(b: Builder, dtypes: Sequence[DType]) -> list[Value]:
 def receive_arguments(
     definition: Definition, signature: Signature, b: Builder, leaves: Iterator[int], arrays: Sequence[Value]
 ) -> tuple[tuple[Value, ...], dict[str, Value]]:
-    """Return a function's inputs and parameters, given what it is to see of each input that is an array."""
+    """Return a function's inputs and parameters, given what it is to see of each of the arrays' columns."""
     given = iter(arrays)
-    inputs = tuple(next(given) if is_array_input(t) else received(b, t, leaves) for t in signature.inputs)
+    inputs = tuple(
+        from_columns(t.dtype, given) if is_array_input(t) else received(b, t, leaves)
+        for t in signature.inputs
+    )
     params = zip(definition.declaration.params, signature.params, strict=True)
     return inputs, {name: received(b, kind, leaves) for name, kind in params}
 
@@ -44,7 +50,7 @@ def build_element(
     leaves: Iterator[int] | None = None,
 ) -> Value:
     """Return the function's result for an element of each array, or else for the program's inputs."""
-    arrays = input_leaves(b, signature.array_dtypes) if arrays is None else arrays
+    arrays = input_leaves(b, signature.column_dtypes) if arrays is None else arrays
     facts, b.rows = b.rows, None  # A scan's function sees elements, whatever its kernel takes.
     inputs, params = receive_arguments(definition, signature, b, leaves or itertools.count(), arrays)
     declared = definition.declaration.returns
@@ -56,11 +62,11 @@ def build_element(
 
 def close_map(built: Built) -> Program:
     definition, signature, _, b, result = built
-    return close_program(b, definition.name, signature.array_dtypes, strengthened(b, result))
+    return close_program(b, definition.name, signature.column_dtypes, strengthened(b, result))
 
 
 def build_effects(definition: Definition, signature: Signature, b: Builder) -> Value:
-    arrays = input_leaves(b, signature.array_dtypes)
+    arrays = input_leaves(b, signature.column_dtypes)
     b.inline(definition.function, *receive_arguments(definition, signature, b, itertools.count(), arrays))
     return NOTHING
 
@@ -112,7 +118,7 @@ def unless_all_raise(
 def _placeholder(b: Builder, declared: DType | tuple[DType | None, ...] | None) -> Value:
     if isinstance(declared, tuple):
         return Struct(tuple, tuple(_placeholder(b, item) for item in declared))
-    return b.number((F64 if declared is None else declared).type(0))
+    return b.number(np.zeros((), F64 if declared is None else declared)[()])
 
 
 def received(b: Builder, kind: ParamType, leaves: Iterator[int], arrays: type = Array) -> Value:

@@ -66,7 +66,7 @@ class _Programs:
         if AGAIN in self._form:
             return self._accumulator.dtypes
         return (
-            *self._signature.array_dtypes,
+            *self._signature.column_dtypes,
             *[I64] * accumulator.needs_position,
             *[BOOL] * (WHERE in self._form),
         )
@@ -75,7 +75,7 @@ class _Programs:
         """Return the total of one item of each input."""
         if AGAIN in self._form:
             return list(items)
-        accumulator, count = self._accumulator, len(self._signature.array_dtypes)
+        accumulator, count = self._accumulator, len(self._signature.column_dtypes)
         position = items[count] if accumulator.needs_position else None
 
         def element() -> Value:
@@ -103,7 +103,7 @@ class _Programs:
             ),
             self._program(lambda b: accumulator.shaped(accumulator.finish(b, argument(b, 0))), totals),
         )
-        if len(inputs) > len(self._signature.array_dtypes):
+        if len(inputs) > len(self._signature.column_dtypes):
             first = self._program(lambda b: _tuple(self._enter(b, input_leaves(b, inputs))), inputs)
         else:
             total = _tuple(accumulator.enter(self._first, self._element))
@@ -121,7 +121,7 @@ class _Programs:
         length, lanes, finishes = (model.word(b, k) for k in range(3))
         rows = [model.operand(b, k, dtype, [length]) for k, dtype in enumerate(inputs)]
         if accumulator.needs_position and AGAIN not in self._form:
-            k = len(self._signature.array_dtypes)
+            k = len(self._signature.column_dtypes)
             rows[k] = model.counted_operand(b, k, length)
         total = sweeps.fold(b, rows, accumulator, self._enter, lanes, length)
 

@@ -15,7 +15,7 @@ from gompute_py.frontend.constructs import arrays
 from gompute_py.frontend.objects import item_of
 from gompute_py.frontend.results import cast_result, strengthened
 from gompute_py.frontend.rows import shapes
-from gompute_py.frontend.values import Refusal, Struct, Value, as_number, describe, is_tuple, is_whole
+from gompute_py.frontend.values import Refusal, Struct, Value, as_element, describe, is_tuple, is_whole
 from gompute_py.ir.program import Node
 
 
@@ -57,7 +57,7 @@ def type_of(value: Value) -> ScalarType:
     return (
         ScalarType(arrays.geometry_of(value).dtype)
         if arrays.is_array(value)
-        else as_number(value, "a row")[1]
+        else as_element(value, "a row")[1]
     )
 
 
@@ -128,7 +128,7 @@ def call_kernel(
 def _cast(b: Builder, value: Value, dtype: DType | None) -> Value:
     if is_whole(value) or arrays.is_sequence(value):
         return b.call(np.asarray, value, dtype)
-    return as_number(value, "'return'")[0] if dtype is None else convert(b, value, dtype)
+    return as_element(value, "'return'")[0] if dtype is None else convert(b, value, dtype)
 
 
 def _cast_results(

@@ -32,7 +32,7 @@ class RowKernel(Operation):
     constructor = "map"
     recipe: Cores
     options = "axis", "keepdims"
-    split = Split.ROWS
+    split, takes_records = Split.ROWS, False
     fusable = is_stage = True
 
     @property
