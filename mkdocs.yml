@@ -53,6 +53,7 @@ nav:
       - platforms.md
   - Using it:
       - guide.md
+      - ufuncs.md
       - operations.md
       - rows.md
       - language.md
@@ -64,6 +65,7 @@ nav:
       - raw.md
       - frameworks.md
       - stacks.md
+      - polars.md
   - Shipping:
       - shipping.md
       - deployment.md

@@ -48,8 +48,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     frames = {"no nulls": trips(arguments.rows, 0), "10% nulls": trips(arguments.rows, 0.1)}
-    print(f"Polars {pl.__version__}, {pl.thread_pool_size()} threads, {arguments.rows:,} rows, in microseconds")
-    print("| engine | columns | gompute-py | Polars | Polars / ours | our speed kept |\n|---|---|--:|--:|--:|--:|")
+    print(f"Polars {pl.__version__}, {pl.thread_pool_size()} threads, {arguments.rows:,} rows, in us")
+    print("| engine | columns | gompute-py | Polars | Polars / ours | our speed kept |")
+    print("|---|---|--:|--:|--:|--:|")
     misses = []
     for engine in ("streaming", "in-memory"):
         calls = {

@@ -11,7 +11,7 @@ import struct
 from contextlib import suppress
 from typing import IO, Any
 
-FORMAT = 3
+FORMAT = 4
 MAX_BYTES = 256 << 20
 # A transfer in text mode would change these line endings, and so is detected.
 _MAGIC = b"\x89GOMPUTE\r\n\x1a\n"

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import Builds, Summary
-from gompute_py.artifacts.bundle import Bundle, Variant, bundle_path, label_of, open_bundle
+from gompute_py.artifacts.bundle import Bundle, Variant, bundle_path, label_of, open_bundle, without_form
 from gompute_py.artifacts.container import Unreadable
 from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import ScalarType
@@ -198,12 +198,13 @@ class BundleLookup:
                 f"the bundle {self._path} is from a release that had no axis= or where= or .reduce for this "
                 "spec, so it lacks the code for them. Build it again"
             )
+        held = dict.fromkeys(map(without_form, self._variants))
         fix = "Cast the arguments, or declare these types and build again"
         if any(isinstance(kind, ScalarType) and kind.weak for kind in signature.inputs):
             fix = "A Python number cannot be in dtypes, so cast it, as in g.f32(2.5), or annotate its input"
         return (
-            f"the bundle {self._path} has the kernel for ({') and ('.join(self._variants)}), and not for "
-            f"({label_of(signature)}). {fix}, or build with jit = true"
+            f"the bundle {self._path} has the kernel for ({') and ('.join(held)}), and not for "
+            f"({plain}). {fix}, or build with jit = true"
         )
 
     def admit(self, backend: Backend) -> None:

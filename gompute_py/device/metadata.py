@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import SUPPORTED_NAMES, Array, element_type
+from gompute_py.core.dtypes import SUPPORTED_NAMES, TIME_KINDS, Array, element_type
 from gompute_py.device.tensors import refuse_pending_math
 
 _FLAT = (str, bytes, bytearray, memoryview, range, PackedArray)
@@ -180,6 +180,10 @@ def refuse_rounding(value: Any, array: Array, path: str) -> None:
         own = array if column is value else np.asarray(column)
         if element_type(own.dtype) is None:
             raise TypeError(f"{path} has a column of {own.dtype}, and must hold only: {SUPPORTED_NAMES}")
+        if own.dtype != array.dtype and not {own.dtype.kind, array.dtype.kind}.isdisjoint(TIME_KINDS):
+            raise TypeError(
+                f"{path} has a column of {own.dtype} beside one of another dtype. Pass them one at a time"
+            )
         if array.dtype.kind in "fc" and not _is_exact(column, own, array.real.dtype):
             raise TypeError(
                 f"{path} has a column of integers that {array.dtype} would round. "

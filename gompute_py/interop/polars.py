@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from gompute_py.api.kernels import Opening
-from gompute_py.core.dtypes import BOOL, type_of_number
+from gompute_py.core.dtypes import BOOL, Array, type_of_number
 from gompute_py.core.numbers import is_python_time
 from gompute_py.core.spec import definition_of
 from gompute_py.device.parameters import pack
@@ -23,7 +23,7 @@ from gompute_py.dispatch.operation import Key, Split
 from gompute_py.dispatch.reporting import noting_the_index
 from gompute_py.interop import gaps
 from gompute_py.interop.chunks import opening_of, shared_handle
-from gompute_py.interop.polars_values import to_series, values_of
+from gompute_py.interop.polars_values import read_column, to_series
 from gompute_py.interop.request import Request, each
 from gompute_py.interop.times import in_utc
 
@@ -108,13 +108,17 @@ class _Batches:
         rest = request.replaced(dict.fromkeys(given, False))
         return cls(opening_of(request.function), *copy.deepcopy((rest.inputs, rest.params)), tuple(given))
 
-    def _request(self, columns: Sequence[Any], function: Any = None) -> tuple[Request, Any]:
-        """Return the call on these columns' numbers, and the time zone of its result."""
+    def _request(self, columns: Sequence[Any], function: Any = None) -> tuple[Request, Any, list[Array]]:
+        """Return the call on these columns' values, the zone of its result, and the masks of their nulls."""
         spec, pairs = self.opening.spec, list(zip(self.keys, columns, strict=True))
         request = Request(function, spec, definition_of(spec), self.inputs, None, self.params)
-        zones = [(key, column.dtype.time_zone) for key, column in pairs if column.dtype == pl.Datetime]
+        zones = [
+            (key, column.dtype.time_zone) for key, column in pairs if isinstance(column.dtype, pl.Datetime)
+        ]
         request, zone = in_utc(request, zones) if zones else (request, None)
-        return request.replaced({key: values_of(column, request.path(key)) for key, column in pairs}), zone
+        read = {key: read_column(column, request.path(key)) for key, column in pairs}
+        masks = [valid for _, valid in read.values() if valid is not None]
+        return request.replaced({key: values for key, (values, _) in read.items()}), zone, masks
 
     def _dtypes(self, request: Request) -> Any:
         operation = request.operation
@@ -129,7 +133,7 @@ class _Batches:
         Polars would hide an exception. So the message goes into the dtype, and the first batch raises it.
         """
         try:
-            request, zone = self._request([column.clear() for column in columns])
+            request, zone, _ = self._request([column.clear() for column in columns])
             return to_series(each(self._dtypes(request), partial(np.empty, 0)), None, zone, request.name)
         except Exception as error:
             return pl.Series([], dtype=pl.Struct({f"{type(error).__name__}: {error}": pl.Null}))
@@ -150,12 +154,11 @@ class _Batches:
             return pl.concat([self._run(handle, part) for part in parts], rechunk=False)
 
     def _run(self, handle: Any, columns: Sequence[Any]) -> Any:
-        request, zone = self._request(columns, handle)
-        flags = [column.is_not_null() for column in columns if column.null_count()]
+        request, zone, masks = self._request(columns, handle)
         if "where" in request.elements and request.is_elementwise:  # What it leaves out is null too.
-            flags.append(pl.Series(gaps.selected(request).reshape(-1)))
-        valid = reduce(and_, flags) if flags else None
-        present = np.ones(1, BOOL) if valid is None else valid.to_numpy()
+            masks.append(gaps.selected(request).reshape(-1))
+        valid = reduce(and_, masks) if masks else None
+        present = np.ones(1, BOOL) if valid is None else valid
         if request.operation.split is Split.CARRY:
             return to_series(gaps.combine_present(request, present)[0], valid, zone, request.name)
         request = request if valid is None else gaps.with_gaps(request, present)
@@ -169,4 +172,4 @@ class _Batches:
         if count >= request.operation.fewest_elements(request.params):
             return to_series(each(request.result(), np.atleast_1d), None, zone, request.name)
         zeros = each(self._dtypes(request), partial(np.zeros, 1))
-        return to_series(zeros, pl.Series([False]), zone, request.name)
+        return to_series(zeros, np.zeros(1, BOOL), zone, request.name)

@@ -1,34 +1,41 @@
 """Turns a Polars column into an ndarray, and results into a column."""
 
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from gompute_py.core.dtypes import Array
+from gompute_py.core.dtypes import BOOL, ELEMENT_TYPES, I32, Array, DType
+from gompute_py.interop.arrow_stream import read_chunks
 from gompute_py.interop.times import in_units
 
 _UNITS = "ms", "us", "ns"
+_STORED = {dtype.name.title().replace("Uint", "UInt"): dtype for dtype in ELEMENT_TYPES}
+_STORED |= {"Boolean": BOOL, "Date": I32}
 
 
-def values_of(column: Any, path: str) -> Array:
-    """Return a column's values, with zeros for its nulls. One in a single chunk with no nulls is not copied.
-
-    The exceptions are bools, which Polars packs into bits, and dates, which it keeps in 32 bits.
-    """
-    dtype = column.dtype
-    is_number = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
-    if not (is_number or dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Duration)):
+def _stored_dtype(dtype: Any, path: str) -> DType:
+    if isinstance(dtype, pl.Datetime | pl.Duration):
+        return np.dtype(f"{'M' if isinstance(dtype, pl.Datetime) else 'm'}8[{dtype.time_unit}]")
+    if (stored := _STORED.get(type(dtype).__name__)) is None:
         raise TypeError(f"{path} has dtype {dtype}, and must hold numbers, dates or durations. Use .cast")
-    plain = column if is_number else column.to_physical()
-    values: Array = (plain.fill_null(strategy="zero") if plain.null_count() else plain).to_numpy()
-    if is_number or dtype == pl.Boolean:
-        return values
-    if dtype == pl.Date:
-        return values.astype("M8[D]")
-    return values.view(f"{'M' if dtype == pl.Datetime else 'm'}8[{dtype.time_unit}]")
+    return stored
 
 
-def to_series(result: Any, valid: Any, zone: Any, name: str) -> Any:
+def read_column(column: Any, path: str) -> tuple[Array, Array | None]:
+    """Return a column's values, and which are not null, if any is. The value behind a null may be anything.
+
+    A column in one chunk is not copied, unless it holds bools or dates, which NumPy stores in another way.
+    """
+    dtype = _stored_dtype(kind := column.dtype, path)
+    if not column.null_count():
+        return column.to_numpy(), None
+    ((values, valid),) = read_chunks(column.rechunk() if column.n_chunks() > 1 else column, dtype)
+    return values.astype("M8[D]") if isinstance(kind, pl.Date) else values, valid
+
+
+def to_series(result: Any, valid: Array | None, zone: Any, name: str) -> Any:
     """Return a kernel's arrays as a column, which is null wherever `valid` is false. A tuple is a struct."""
     if not isinstance(result, tuple):
         return _with_nulls(_column(result, zone, name), valid)
@@ -37,8 +44,13 @@ def to_series(result: Any, valid: Any, zone: Any, name: str) -> Any:
     return _with_nulls(pl.DataFrame(fields).to_struct(), valid)
 
 
-def _with_nulls(column: Any, valid: Any) -> Any:
-    return column if valid is None else column.zip_with(valid, column.clear(1))
+def _with_nulls(column: Any, valid: Array | None) -> Any:
+    return column if valid is None else column.zip_with(pl.Series(valid), _one_null(column.dtype))
+
+
+@lru_cache(maxsize=64)
+def _one_null(dtype: Any) -> Any:
+    return pl.Series([None], dtype=dtype)
 
 
 def _column(values: Array, zone: Any, name: str) -> Any:

@@ -51,7 +51,11 @@ CASES = {
     "out read-only": ({"out": lambda out: read_only(out[:])}, ValueError, "out is read-only"),
     "out list": ({"out": list}, TypeError, "out must be a NumPy array"),
     "out pair": ({"out": lambda out: (out, out)}, ValueError, "out must be one array"),
-    "out masked": ({"out": np.ma.array}, TypeError, "out is a masked array"),
+    "masked out's dtype": (
+        {"out": lambda out: np.ma.array(out.view(g.i32))},
+        TypeError,
+        "out has dtype int32",
+    ),
     "out repeats": ({"out": lambda out: np.ndarray(8, g.f32, out, strides=0)}, ValueError, "same memory"),
     "no out": ({"out": lambda out: None}, TypeError, "in place only with one input.*Pass out="),
 }

@@ -38,7 +38,7 @@ CASES = {
     "global": ("global ITEMS\nITEMS = x  #!\nreturn x", "cannot assign to a global"),
     "item assignment": ("t = (x, x)\nt[0] = 1  #!\nreturn x", "cannot change an item"),
     "unknown function": ("return np.sort(x)  #!", r"np\.sort is not available.*Call it before the kernel"),
-    "unknown ufunc": ("return np.isnat(x)  #!", r"np\.isnat is not available"),
+    "unknown ufunc": ("return np.vecdot(x, x)  #!", r"np\.vecdot is not available"),
     "array result": ("return np.ones(3)  #!", "needs a number, and got an array"),
     "library function": ("return statistics.mean((x, x))  #!", r"statistics\.mean is not available"),
     "random": ("return random.random()  #!", r"Random\.random is not available.*g\.Random"),

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import dask
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -200,14 +199,15 @@ LAZY = da.ones(4, dtype=g.f32, chunks=2)
         (lambda: blend(LAZY, 1, 1, j=2), TypeError, "has no parameter 'j'"),
         (lambda: g.gather()(da.ones((2, 3)), [0]), ValueError, r"src must be a 1-D array.*\(2, 3\)"),
         (lambda: total(LAZY, LAZY), TypeError, "takes 1 input"),
-        (lambda: total(LAZY.astype("M8[s]")), TypeError, "has dtype datetime64"),
+        (lambda: total(LAZY.astype("M8[s]")), TypeError, "no such reduction of datetime64"),
+        (lambda: total(LAZY.astype("U3")), TypeError, "has dtype <U3"),
         (lambda: total(da.ma.masked_equal(LAZY, 1)), TypeError, "masked array"),
         (lambda: total(LAZY, out=np.zeros((), g.f32)), TypeError, "cannot fill out.*da.store"),
         (lambda: shifted(LAZY.astype(g.u8), by=300), OverflowError, "does not fit u8"),
         (lambda: g.Kernel(shifted, "cpu").run(LAZY, by=1), TypeError, "cannot write into a Dask array"),
         (lambda: g.scatter()(LAZY, [0] * 4, out=np.zeros(1)), TypeError, "writes in place"),
         (lambda: total.reference(LAZY), TypeError, "never lazy"),
-        (lambda: total(dd.from_pandas(pd.Series([1.0]))), TypeError, "Dask Series.*to_dask_array"),
+        (lambda: total(dask.delayed(np.ones)(3)), TypeError, "Dask Delayed.*from_delayed"),
         (lambda: total(dask.delayed(GRID)), TypeError, "from_delayed"),
         (lambda: g.map(lambda x: str(x))(LAZY), g.CompileError, "str"),
     ],

@@ -218,7 +218,7 @@ GAPPED = pd.Series([1, None], dtype="Int64")
         (lambda: g.map(lambda x: x * 1j)(GAPPED), "a complex column cannot hold missing values"),
         (lambda: root(pd.Series(["a"])), "x has dtype .*astype"),
         (lambda: root(pd.Series([1, None], dtype="category")), "x has dtype category"),
-        (lambda: root(pd.Series(pd.to_datetime(["2020-01-01"]))), "x has dtype datetime64"),
+        (lambda: root(pd.Series(pd.to_datetime(["2020-01-01"]))), "sqrt is not defined for datetime64"),
         (lambda: root(pd.MultiIndex.from_arrays([[1], [2]])), "x has dtype object"),
         (lambda: g.sum()(FRAME.astype({"p": "i8"})), "columns of several dtypes"),
         (lambda: g.bincount(bins=9)(GRID.to_dataset()), "is a Dataset.*one of its variables"),

@@ -166,6 +166,20 @@ def test_a_column_with_no_nulls_is_not_copied_even_if_it_is_in_chunks(pl, launch
     assert {address for address, _ in launches} == {part.ctypes.data for part in parts}
 
 
+def test_slices_and_chunks_of_every_dtype_keep_their_nulls(pl):
+    source = pl.Series("x", [None if k % 7 == 3 else k % 5 for k in range(100)])
+    dtypes = pl.Boolean, pl.UInt8, pl.Int32, pl.UInt64, pl.Float16, pl.Float64, pl.Date, pl.Duration("ms")
+    same = g.map(lambda x: x)
+    for column in map(source.cast, dtypes):
+        for part in (
+            column[11:50],
+            column[3:4],
+            column[4:9],
+            pl.concat([column[:13], column[70:]], rechunk=False),
+        ):
+            assert part.to_frame().select(same(pl.col("x"))).to_series().equals(part, check_dtypes=True)
+
+
 def test_a_kernel_takes_one_thread_on_a_thread_of_polars(pl, launches):
     frame, spec = pl.DataFrame({"x": np.arange(400_000.0)}), g.map(lambda x: -x)
     spec(frame["x"])

@@ -35,7 +35,13 @@ def test_the_readme_shows_the_demo():
     assert blocks("README.md")[0].lstrip() == text("examples/scale_relu.py")
 
 
-@pytest.mark.parametrize("page", [page for page in ["README.md", *PAGES] if blocks(page)])
+def marks_of(page):
+    return [pytest.mark.frameworks] if "import polars" in text(page) else []
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=marks_of(page)) for page in ["README.md", *PAGES] if blocks(page)]
+)
 def test_a_pages_examples_run(page, page_namespace):
     for block in blocks(page):
         exec(compile(block, ROOT / page, "exec"), page_namespace)

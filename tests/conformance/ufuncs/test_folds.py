@@ -85,6 +85,8 @@ def test_the_methods_are_specs():
     g.check(smooth.reduce, x, axis=(0, 2), where=x > -1, initial=0.5, keepdims=True, alpha=0.1)
     g.check(smooth.accumulate, x, axis=-1)
     assert pickle.loads(pickle.dumps(smooth.reduce)) is smooth.reduce
+    local = g.map(lambda x, y: x - 2 * y)
+    assert pickle.loads(pickle.dumps(g.Kernel(local, "cpu").reduce))([9, 1, 2]) == 3
     assert "alpha=0.25" in str(inspect.signature(smooth.accumulate))
     assert repr(smooth.reduce).startswith("<gompute_py.map.reduce smooth.reduce(array, *, axis=0")
     assert smooth.reduce.compile("sm_80", g.f32).code != smooth.compile("sm_80", g.f32).code
