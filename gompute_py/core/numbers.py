@@ -9,6 +9,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import (
     I64,
+    NUMBER_KINDS,
     TIME_KINDS,
     Array,
     DType,
@@ -26,7 +27,7 @@ def checked_number(wanted: ScalarType, value: Any, path: str) -> Any:
     given = type_of_number(value)
     if given and wanted.is_time and given.kind == wanted.kind:
         return _in_unit(value, wanted.dtype, path)
-    if given is None or wanted.is_time or kind_rank(given.dtype) > kind_rank(wanted.dtype):
+    if given is None or wanted.kind not in NUMBER_KINDS or kind_rank(given.dtype) > kind_rank(wanted.dtype):
         raise TypeError(f"{path} must be {wanted}, not {described(value)}")
     if wanted.weak and wanted.kind == "i":
         return int(value)

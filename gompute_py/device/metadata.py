@@ -1,6 +1,6 @@
 """Refuses an array that means more than its numbers, since a kernel sees only those.
 
-Such an array has a unit, a mask or nulls, or is a table whose columns no single dtype holds exactly.
+Such an array has a unit, a zone, a mask or nulls, or is a table whose columns no single dtype holds exactly.
 """
 
 from array import array as PackedArray
@@ -137,6 +137,12 @@ def _has_nulls(value: Any) -> bool:
     return isinstance(count, int) and count > 0
 
 
+def zone_of(dtype: Any) -> Any:
+    """Return the time zone of a dtype of pandas, Arrow or Polars, or None if it has none."""
+    dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    return getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
+
+
 def refuse_metadata(value: Any, path: str) -> None:
     """Raise TypeError if a host array, or an item or a column of it, holds more than its numbers."""
     if (cls := type(value)) is np.ndarray:
@@ -150,6 +156,10 @@ def refuse_metadata(value: Any, path: str) -> None:
             _refuse_opaque(value, path)
     if hasattr(value, "__dlpack_device__"):
         refuse_pending_math(value, path)
+    if zone := zone_of(getattr(value, "type" if _package_of(value) == "pyarrow" else "dtype", None)):
+        raise TypeError(
+            f"{path} has the time zone {zone}, which would be lost. Convert it to UTC, and drop the zone"
+        )
     if _has_nulls(value):
         fix = ", or pass an expression, as in df.select(spec(pl.col('a')))" * (_package_of(value) == "polars")
         raise TypeError(f"{path} has missing values, which would be lost. Drop them or fill them first{fix}")

@@ -69,6 +69,18 @@ class MaskFacts:
     stores: dict[Node, Node] = field(default_factory=dict)  # each value that is stored, with its mask
 
 
+@dataclass
+class UnitFacts:
+    """Which times may have a finer unit than they have in Python. `time_units` explains it."""
+
+    refined: set[Node] = field(default_factory=set)  # those that took one where paths met
+    settled: set[Node] = field(default_factory=set)  # the values that do not depend on their operands' units
+    operands: dict[Node, list[Node]] = field(
+        default_factory=dict
+    )  # those that constant folding may have hidden
+    counted: list[tuple[Node, Any]] = field(default_factory=list)  # each time used as a count, with its place
+
+
 class NeedsUnrolling(Exception):
     """A loop over a tuple cannot run as one loop, because its body needs each item as a constant."""
 
@@ -92,7 +104,7 @@ class Builder(ProgramBuilder, ABC):
         self.rolled = 0  # how many of those run over a tuple
         # Each outside tuple by its id, with its value here. A long one may be read once for each item.
         self.tuples: dict[int, tuple[object, Value]] = {}
-        self.heap, self.masks = Heap(), MaskFacts()
+        self.heap, self.masks, self.units = Heap(), MaskFacts(), UnitFacts()
         self.sources: dict[Node, list[Node]] = defaultdict(list)  # the values whose array a node may share
         self.notices: list[Notice] = []
         self.filters_warnings = False

@@ -31,7 +31,7 @@ from gompute_py.core.overrides import overridden_names
 from gompute_py.core.params import enum_code
 from gompute_py.core.slots import Slot
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.time_units import check_range, in_unit
+from gompute_py.frontend.time_units import check_range, has_unit, in_unit, note_count, note_join
 from gompute_py.frontend.values import (
     Argument,
     Refusal,
@@ -44,6 +44,7 @@ from gompute_py.frontend.values import (
     is_computed_int,
     is_member,
     is_static,
+    is_time,
     is_tuple,
     is_unsigned,
     kind_of,
@@ -106,9 +107,13 @@ def cast(b: Builder, value: Value, dtype: DType) -> Scalar:
     """Do as `convert` does, and also make the casts that only `astype` makes, between times and counts."""
     value, kind = as_element(value, f"a cast to {short_name(dtype)}")
     if kind.is_time and dtype.kind not in TIME_KINDS:
+        if dtype != BOOL:
+            note_count(b, value)
         return convert(b, strong(value.node), dtype)
     if kind.is_time and dtype.kind == kind.kind:
-        return in_unit(b, value, dtype)
+        if has_unit(result := in_unit(b, value, dtype)) and result is not value:
+            b.units.settled.update((result := duplicate(b, result)).parts)
+        return result
     if kind.is_time or dtype.kind not in TIME_KINDS:
         return convert(b, value, dtype)
     if kind.kind != "f":
@@ -147,7 +152,10 @@ def fitting(b: Builder, value: Value, dtype: DType) -> Value:
 def parts_as(b: Builder, value: Value, kind: ScalarType) -> tuple[Node, ...]:
     """Return the registers of a number promoted to `kind`, with no cast if it stays a Python integer."""
     if not (kind == WEAK_INT and is_computed_int(value)):
-        return convert(b, value, kind.dtype).parts
+        joined = convert(b, value, kind.dtype)
+        if is_time(value):
+            note_join(b, value, joined)
+        return joined.parts
     if is_unsigned(value):
         return (b.mark(Mark.SIGNED, b.op(Op.CONVERT, value.node, to=I64), value.node),)
     return (value.node,)
@@ -200,7 +208,7 @@ def choose(b: Builder, condition: Node, then: Value, otherwise: Value, user: str
     """Select one of two numbers, in the type that they promote to."""
     (then, then_type), (otherwise, other_type) = as_element(then, user), as_element(otherwise, user)
     common = promoted([then_type, other_type], user)
-    if condition.op is Op.CONSTANT:
+    if condition.op is Op.CONSTANT and not common.is_time:
         return as_type(b, then if condition.value else otherwise, common)
     pairs = zip(parts_as(b, then, common), parts_as(b, otherwise, common), strict=True)
     return Scalar(common, tuple(b.select(condition, x, y) for x, y in pairs))
@@ -238,6 +246,8 @@ def truth(b: Builder, value: Value) -> Node:
 def view(b: Builder, value: Scalar, dtype: DType) -> Scalar:
     """Reinterpret a number's bits as another type."""
     source = value.type.dtype
+    if value.type.is_time:
+        note_count(b, value)
     if source == dtype:
         return value
     if source.itemsize != dtype.itemsize or "c" in (source.kind, dtype.kind):

@@ -1,5 +1,6 @@
 """Objects inside a kernel: bringing them in from outside, and their attributes and items."""
 
+import dataclasses
 import inspect
 import operator
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import as_type, choose, convert, exact, parts_as, truth, view
 from gompute_py.frontend.iterators import MAX_UNROLLED_TRIPS
 from gompute_py.frontend.operators import operate
+from gompute_py.frontend.time_units import derived_from
 from gompute_py.frontend.values import (
     Constant,
     Method,
@@ -228,6 +230,8 @@ def attribute_of(b: Builder, owner: Value, name: str, read: Callable[[object, st
         fields = ("start", "stop", "step") if owner.cls is range else field_names(owner.cls) or ()
         if name in fields:
             return owner.items[fields.index(name)]
+        if name == "__class__" and dataclasses.is_dataclass(owner.cls):  # A generated `__eq__` reads it.
+            return owner.cls
         b.refuse_if_replaced(owner.cls, name)
         found = inspect.getattr_static(owner.cls, name, None)
         if isinstance(found, FunctionType):
@@ -302,7 +306,8 @@ def item_at(b: Builder, items: tuple[Value, ...], position: Node) -> Value:
     numbers = [Scalar(common, parts_as(b, x, common)) for x in items]
     if all(part.op is Op.CONSTANT for x in numbers for part in x.parts):
         parts = zip(*([part.value for part in x.parts] for x in numbers), strict=True)
-        return Scalar(common, tuple(b.lookup(np.array(table), position) for table in parts))
+        found = Scalar(common, tuple(b.lookup(np.array(table), position) for table in parts))
+        return derived_from(b, found, numbers)
     result = numbers[0]
     for index, number in enumerate(numbers[1:], 1):
         result = choose(b, b.op(Op.EQ, position, index), number, result, user)

@@ -1,6 +1,12 @@
-"""Changes the unit of a time. A count that outgrows 64 bits is a fault, where NumPy's would wrap."""
+"""Changes the unit of a time. A count that outgrows 64 bits is a fault, where NumPy's would wrap.
 
+A variable has one type, so where paths meet, a time takes the finest of their units. It is still the same
+time, but its count differs from Python's. A use of that count, as in `t + 1`, is therefore refused.
+"""
+
+from collections.abc import Iterable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +14,7 @@ from gompute_py.core.dtypes import NAT, DType, ScalarType
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.values import Scalar, Undefined, strong
 from gompute_py.ir import integers
+from gompute_py.ir.graph import reachable
 from gompute_py.ir.program import Fault, Node, Op
 from gompute_py.mathlib import dates
 
@@ -58,3 +65,42 @@ def in_unit(b: Builder, time: Scalar, dtype: DType) -> Scalar:
             count = b.call(dates.month_of_day, strong(_scaled(b, count, given / _DAY))).node
             given = _SECONDS["M"]
     return Scalar(ScalarType(dtype), (b.select(missing, NAT, _scaled(b, count, given / wanted)),))
+
+
+def has_unit(time: Scalar) -> bool:
+    return bool(np.datetime_data(time.type.dtype)[0] != "generic")
+
+
+def note_join(b: Builder, given: Scalar, joined: Scalar) -> None:
+    """Note a time that has taken the type of the other paths."""
+    is_missing = given.node.op is Op.CONSTANT and given.node.value == NAT
+    if given.type != joined.type and has_unit(given) and not is_missing:
+        b.units.refined.add(joined.node)
+
+
+def derived_from(b: Builder, result: Scalar, operands: Iterable[Scalar]) -> Scalar:
+    """Return a result. If it is a time, its unit is in doubt wherever an operand's is."""
+    if result.type.is_time:
+        b.units.operands.setdefault(result.node, []).extend(x.node for x in operands if x.type.is_time)
+    return result
+
+
+def note_count(b: Builder, time: Scalar) -> None:
+    b.units.counted.append((time.node, b.where()))
+
+
+def find_doubtful_count(b: Builder) -> Any:
+    """Return the place where the count of a refined time is used, or None."""
+    facts = b.units
+
+    def origins(node: Node) -> Iterable[Node]:
+        return (
+            ()
+            if node in facts.settled
+            else (*node.args, *b.sources.get(node, ()), *facts.operands.get(node, ()))
+        )
+
+    uses = facts.counted if facts.refined else ()
+    return next(
+        (place for node, place in uses if not facts.refined.isdisjoint(reachable([node], origins))), None
+    )

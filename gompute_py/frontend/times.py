@@ -10,7 +10,7 @@ from gompute_py.core.dtypes import F64, I64, NAT, DType, ScalarType, element_typ
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import cast, convert, count_of, exact
 from gompute_py.frontend.comparisons import COMPARISONS
-from gompute_py.frontend.time_units import check_range, is_nat
+from gompute_py.frontend.time_units import check_range, derived_from, has_unit, is_nat, note_count
 from gompute_py.frontend.values import (
     PythonError,
     Refusal,
@@ -19,6 +19,7 @@ from gompute_py.frontend.values import (
     Undefined,
     Value,
     as_element,
+    constant_of,
     describe,
     is_time,
 )
@@ -118,6 +119,15 @@ def _loop_types(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[DType, 
     return tuple(dtype for dtype in map(element_type, resolved) if dtype is not None)
 
 
+def _depends_on_unit(ufunc: np.ufunc, values: Sequence[Value]) -> bool:
+    """Return whether a time meets a number that stands for a count of its unit, or that rounds to one."""
+    numbers = [x for x in values if not (is_time(x) and has_unit(x)) and constant_of(x) != 0]
+    counts = (
+        x for x in numbers if not (is_time(x) and x.node.op is Op.CONSTANT and x.node.value in (0, NAT))
+    )
+    return any(ufunc is not np.multiply or as_element(x, "")[1].kind == "f" for x in counts)
+
+
 def apply(b: Builder, ufunc: np.ufunc, operands: Sequence[Value], name: str) -> Value:
     """Return the result of a ufunc that has a time among its operands."""
     values, types = zip(*(as_element(x, name) for x in operands), strict=True)
@@ -129,10 +139,15 @@ def apply(b: Builder, ufunc: np.ufunc, operands: Sequence[Value], name: str) -> 
         fix = "Give them units that NumPy can mix, with .astype" if is_units else "Cast to a type that has it"
         raise Undefined(f"{name} is not defined for {' and '.join(map(str, types))}. {fix}.")
     args = [convert(b, exact(b, x), dtype) for x, dtype in zip(values, dtypes, strict=False)]
+    given = list(filter(is_time, values))
+    if _depends_on_unit(ufunc, values):
+        for time in given:
+            note_count(b, time)
     missing = reduce(partial(b.op, Op.OR), (is_nat(b, x.node) for x in args if is_time(x)))
     found = loops[0](b, missing, *(x.node for x in args))
     pairs = zip(dtypes[ufunc.nin :], found if isinstance(found, tuple) else [found], strict=True)
-    results = tuple(Scalar(ScalarType(dtype), (node,)) for dtype, node in pairs)
+    results = tuple(derived_from(b, Scalar(ScalarType(dtype), (node,)), given) for dtype, node in pairs)
+    b.units.settled.update(result.node for result in results if not is_time(result))
     return results[0] if ufunc.nout == 1 else Struct(tuple, results)
 
 
@@ -143,6 +158,8 @@ def _make_time(cls: Any, b: Builder, value: Value = None, unit: Value = None, /)
         raise Refusal(f"the unit of {name} must be a string, and is {describe(unit)}. Write it as a literal.")
     if isinstance(value, str) and value.lower() in ("now", "today"):
         raise Refusal(f"{name}({value!r}) would be fixed as the kernel compiles. Pass it as a parameter.")
+    if unit is None and is_time(value) and value.type.dtype.type is cls:
+        return value
     is_constant = value is None or type(value) is str
     sample = value if is_constant else np.zeros((), as_element(value, name)[1].dtype)[()]
     try:  # NumPy takes a Python integer, but not every integer of its own.

@@ -1,10 +1,9 @@
 """Dask DataFrames and Series.
 
-A call whose rows are independent runs on each partition, as it would on pandas objects. Any other call takes
-the partitions as the chunks of Dask arrays.
+A call whose rows are independent runs on each partition, as it would on pandas objects. A reduction along
+the rows takes the partitions as the chunks of Dask arrays.
 """
 
-import copy
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -27,8 +26,10 @@ from gompute_py.dispatch.operation import Axes, Key, Split
 from gompute_py.dispatch.reporting import noting_the_index
 from gompute_py.interop.chunks import opening_of, shared_handle
 from gompute_py.interop.pandas_axes import align_with_mask, with_numbered_axes
+from gompute_py.interop.pandas_values import in_zone, zones_in
 from gompute_py.interop.request import Request, each_numbered
 from gompute_py.interop.sameness import Expected, check_same, expected_of
+from gompute_py.interop.times import in_utc
 from gompute_py.interop.tokens import token_of
 
 
@@ -46,11 +47,7 @@ class _PartitionCall:
 
     @classmethod
     def of(cls, request: Request, given: dict[Key, Any]) -> "_PartitionCall":
-        rest, opening = request.replaced(dict.fromkeys(given, False)), opening_of(request.function)
-        # The caller may change a parameter, or a default, before the graph runs.
-        declared = request.operation.declaration
-        defaults = {name: value for name, value in declared.defaults.items() if name in declared.params}
-        inputs, params = copy.deepcopy((rest.inputs, defaults | rest.params))
+        opening, (inputs, params) = opening_of(request.function), request.for_later(given)
         token = tokenize(token_of(request.spec), repr(opening.options), inputs, params, list(given))
         frames = [value for value in given.values() if isinstance(value, dd.DataFrame | dd.Series)]
         is_paired = any(frame.npartitions > 1 and not frame.known_divisions for frame in frames)
@@ -97,39 +94,48 @@ def _array_of(*parts: Any, call: _PartitionCall, key: Key) -> Any:
     return np.broadcast_to(params.get(key, True), np.broadcast_shapes(*map(np.shape, inputs)))
 
 
-def _labels_of(*parts: Any, call: _PartitionCall) -> Any:
-    """Return the first of some partitions, aligned with the others."""
-    request = call.request(*parts)
-    return next(iter(align_with_mask(request, request.of("pandas", request.elements)).values()))
+def _sample_of(lazy: Any) -> Any:
+    """Return an empty frame, or a scalar, of the type that a lazy argument will have."""
+    return np.zeros((), lazy.dtype)[()] if isinstance(lazy, da.Array) else lazy._meta
 
 
 def call(request: Request) -> Any:
     """Return a lazy result. Nothing is computed, since empty frames give the types."""
     request.refuse_unless_lazy("Dask DataFrame")
-    given = request.of("dask_frames", request.elements | request.wholes)
-    frames = {key: value for key, value in given.items() if isinstance(value, dd.DataFrame | dd.Series)}
-    _check(request, frames)
-    if frames:
-        metas = {key: value._meta for key, value in frames.items()}
-        request = with_numbered_axes(request.replaced(metas), metas).replaced(frames)
-        ranks = {key: frames[key].ndim if key in frames else 0 for key in request.elements}
-        axes = request.operation.find_axes(ranks, request.params)
-        frames = _aligned(request, frames)
-        if _keeps_rows_apart(request, axes, frames):
-            return _by_partition(request, given | frames)
-    scalars = {key: _as_dask_array(value) for key, value in given.items() if key not in frames}
-    return _as_arrays(request, frames, scalars, axes) if frames else request.replaced(scalars).result()
+    arguments = request.elements | request.wholes
+    given = request.of("dask_frames", arguments)
+    given |= {key: x for key, x in arguments.items() if isinstance(x, da.Array) and not x.ndim}
+    frames = {
+        key: value.to_series() if isinstance(value, dd.Index) else value
+        for key, value in given.items()
+        if isinstance(value, dd.DataFrame | dd.Series)
+    }
+    scalars = {key: value for key, value in given.items() if key not in frames}
+    if not frames:
+        return request.replaced({key: _as_dask_array(value) for key, value in scalars.items()}).result()
+    _check(request, frames, scalars)
+    samples = {key: _sample_of(value) for key, value in (frames | scalars).items()}
+    request = with_numbered_axes(request.replaced(samples), request.of("pandas", samples))
+    ranks = {key: frames[key].ndim if key in frames else 0 for key in request.elements}
+    axes, frames = request.operation.find_axes(ranks, request.params), _aligned(request, frames)
+    if _keeps_rows_apart(request, axes, frames):
+        return _by_partition(request, frames | scalars)
+    if request.operation.split is not Split.COMBINE:
+        raise TypeError(
+            f"{request.name} would run across the partitions of a Dask DataFrame, which only a reduction "
+            "can. Pass .to_dask_array(lengths=True)"
+        )
+    return _reduced(request, frames, scalars, axes)
 
 
-def _check(request: Request, frames: dict[Key, Any]) -> None:
+def _check(request: Request, frames: dict[Key, Any], scalars: dict[Key, Any]) -> None:
     for key, value in frames.items():
         if key not in request.elements:
             raise TypeError(f"{request.path(key)} must be one array here. Pass .to_dask_array(lengths=True)")
         if value.ndim != next(iter(frames.values())).ndim:
             raise TypeError(f"{request.name}: a DataFrame and a Series have no one alignment. Pass a column")
-    lazy = request.of("dask_frames", request.elements)
-    for key, value in (request.elements | request.of("dask", request.wholes)).items() if frames else ():
-        if not (key in lazy or type_of_number(value) or is_python_time(value)):
+    for key, value in (request.elements | request.of("dask", request.wholes)).items():
+        if not (key in frames or key in scalars or type_of_number(value) or is_python_time(value)):
             raise TypeError(
                 f"{request.path(key)} is a {type(value).__name__}, which has no partitions to line up with "
                 "those of a Dask DataFrame. Make it a column, or convert it with dd.from_pandas"
@@ -167,9 +173,10 @@ def _keeps_rows_apart(request: Request, axes: Axes, frames: dict[Key, Any]) -> b
 
 
 def _by_partition(request: Request, given: dict[Key, Any]) -> Any:
-    call = _PartitionCall.of(request, given)
-    meta = call.request(*(value._meta for value in given.values())).result()
-    result = dd.map_partitions(call, *given.values(), meta=_side_by_side(meta), enforce_metadata=False)
+    """`request` has samples for the lazy arguments. Dask takes the result's divisions from the first."""
+    call, meta = _PartitionCall.of(request, given), request.result()
+    arguments = (x.to_delayed().item() if isinstance(x, da.Array) else x for x in given.values())
+    result = dd.map_partitions(call, *arguments, meta=_side_by_side(meta), enforce_metadata=False)
     if not isinstance(meta, tuple):
         return result
 
@@ -179,43 +186,48 @@ def _by_partition(request: Request, given: dict[Key, Any]) -> Any:
     return each_numbered(meta, pick)
 
 
+def _as_array(scalar: Any) -> Any:
+    """Return a scalar as a 0-d array. One of pandas' times gives its value in UTC."""
+    return np.asarray(scalar.to_numpy() if is_python_time(scalar) else scalar)
+
+
 def _as_dask_array(scalar: Any) -> Any:
-    return da.from_delayed(dask.delayed(np.asarray)(scalar), (), np.asarray(scalar._meta).dtype)
+    if isinstance(scalar, da.Array):
+        return scalar
+    return da.from_delayed(dask.delayed(_as_array)(scalar), (), _as_array(scalar._meta).dtype)
 
 
-def _as_arrays(request: Request, frames: dict[Key, Any], scalars: dict[Key, Any], axes: Axes) -> Any:
-    """Return the result of a call along the rows. It has labels if the rows or the columns survive."""
-    call = _PartitionCall.of(request.replaced(dict.fromkeys(scalars, 0)), frames)
-    metas, keys = [value._meta for value in frames.values()], list(frames)
-    if request.operation.skips_missing and "where" not in keys:  # A nullable column may have gaps.
+def _reduced(request: Request, frames: dict[Key, Any], scalars: dict[Key, Any], axes: Axes) -> Any:
+    """Return the result of a reduction along the rows. It has labels only if a frame's columns survive."""
+    call, keys = _PartitionCall.of(request, frames), list(frames)
+    samples = {key: frame._meta for key, frame in frames.items()}
+    request, zone = in_utc(request, zones_in(samples))
+    if request.operation.skips_missing and "where" not in request.elements:  # A column may have gaps.
         keys.append("where")
-    if axes.flattens:
-        raise ValueError(f"{request.name} runs along one axis, and a frame has two. Pass axis=0 or axis=1")
 
-    def mapped(function: Any, **keywords: Any) -> Any:
-        meta = function(*metas, call=call, **keywords)
-        bound = partial(function, call=call, **keywords)
-        return dd.map_partitions(bound, *frames.values(), meta=meta, enforce_metadata=False)
+    def array(key: Key) -> Any:
+        function = partial(_array_of, call=call, key=key)
+        return dd.map_partitions(
+            function, *frames.values(), meta=function(*samples.values()), enforce_metadata=False
+        )
 
-    arrays = {key: mapped(_array_of, key=key) for key in keys}
+    arrays = {key: array(key) for key in keys} | {key: _as_dask_array(x) for key, x in scalars.items()}
     masks = {"where": arrays["where"]} if "where" in arrays else {}
     try:
-        result = request.replaced(arrays | scalars).with_options(**masks).result()
+        result = request.replaced(arrays).with_options(**masks).result()
     except ValueError as error:
         error.add_note(
             "Dask does not know the partitions' lengths. Pass .to_dask_array(lengths=True) if it must."
         )
         raise
-    first = _labels_of(*metas, call=call)
 
     def with_labels(k: int, values: Any) -> Any:
-        own = axes.of_result(k)
-        if own == tuple(range(first.ndim)):
-            columns = first.columns if first.ndim == 2 else first.name
-            return dd.from_dask_array(values, columns, mapped(_labels_of).index)
-        if own == (1,):
-            series = dask.delayed(pd.Series)(values, first.columns)
-            return dd.from_delayed([series], meta=pd.Series([], first.columns[:0], values.dtype))
-        return values
+        is_zoned = zone is not None and values.dtype.kind == "M"
+        finish: Any = partial(in_zone, zone) if is_zoned else pd.Series
+        if axes.of_result(k) != (1,):
+            return dask.delayed(finish)(values) if is_zoned else values
+        columns = next(iter(align_with_mask(request, samples).values())).columns
+        series = dask.delayed(finish)(dask.delayed(pd.Series)(values, columns))
+        return dd.from_delayed([series], meta=finish(pd.Series([], columns[:0], values.dtype)))
 
     return each_numbered(result, with_labels)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gompute_py.core.dtypes import BOOL, Array, type_of_number
 from gompute_py.core.numbers import is_python_time
+from gompute_py.core.recipes import as_tuple
 from gompute_py.device.host_arrays import cast_safely
 from gompute_py.device.reader import as_array
 from gompute_py.dispatch.binding import broadcast_shape
@@ -19,7 +20,9 @@ _PACKED_INDEX = "counts among the elements that are left once the missing ones a
 def can_leave_out(request: Request) -> bool:
     """Return whether the result of a call has a meaning when some of its elements are missing."""
     operation = request.operation
-    return "where" in operation.options or operation.split in (Split.COMBINE, Split.CARRY)
+    if "where" in operation.options:
+        return "where" not in operation.input_names  # Such an input hides the keyword.
+    return operation.split in (Split.COMBINE, Split.CARRY)
 
 
 def selected(request: Request) -> Array:
@@ -68,12 +71,13 @@ def combine_present(request: Request, present: Array) -> tuple[Any, Array]:
 
 
 def _reduce(request: Request, arrays: dict[Key, Array], along: tuple[int, ...]) -> tuple[Any, Array]:
-    """A slice with no element may have no result at all, as for a minimum, so the kernel does not get it."""
-    present = request.params["where"]
-    empty = ~present.any(axis=along, keepdims=bool(request.options.get("keepdims")))
+    """A slice with too few elements may have no result, as for a minimum, so the kernel does not get it."""
+    present, fewest = request.params["where"], request.operation.fewest_elements(request.params)
+    kept = np.asarray(present.sum(axis=along) >= fewest if fewest > 1 else present.any(axis=along))
+    empty = np.expand_dims(~kept, along) if request.options.get("keepdims") else np.asarray(~kept)
     if not (present.size and empty.any()) or present.shape != next(iter(arrays.values())).shape:
         return request.result(), np.zeros_like(empty)
-    last, kept = range(-len(along), 0), present.any(axis=along)
+    last = range(-len(along), 0)
     slices = {key: np.moveaxis(x, along, last)[kept] for key, x in (arrays | {"where": present}).items()}
     options: dict[str, Any] = {"axis": tuple(last), "keepdims": None}
     with noting_the_index("counts only the slices that have an element, and has their axes last"):
@@ -88,22 +92,21 @@ def _reduce(request: Request, arrays: dict[Key, Array], along: tuple[int, ...]) 
 
 
 def _scan(request: Request, arrays: dict[Key, Array], present: Array, axis: int) -> tuple[Any, Array]:
-    """Move each row's elements to its front, scan those, and move the totals back."""
+    """Scan only the elements of each row that are there. Rows that have equally many share a call."""
     if present.all():
         return request.replaced(arrays).result(), ~present
-    present = np.moveaxis(present, axis, -1)
-    kept = present.any(axis=-1)
-    rows = present[kept]
-    order = np.argsort(~rows, axis=-1, kind="stable")[:, : rows.sum(axis=-1).max(initial=0)]
-    # A row that has fewer elements than the others ends in copies of its first.
-    order = np.where(np.take_along_axis(rows, order, -1), order, order[:, :1])
-    packed = {key: np.take_along_axis(np.moveaxis(x, axis, -1)[kept], order, -1) for key, x in arrays.items()}
-    with noting_the_index(_PACKED_INDEX):
-        found = request.replaced(packed).with_options(axis=1).result()
-
-    def spread(totals: Array) -> Array:
-        full = np.zeros(present.shape, totals.dtype)
-        full[present] = totals[np.arange(order.shape[1]) < rows.sum(axis=-1, keepdims=True)]
-        return np.moveaxis(full, -1, axis)
-
-    return each(found, spread), np.moveaxis(~present, -1, axis)
+    rows = np.moveaxis(present, axis, -1)
+    counts, result = rows.sum(axis=-1), None
+    for count in np.unique(counts):
+        chosen = counts == count
+        taken, shape = rows[chosen], (np.count_nonzero(chosen), count)
+        packed = {key: np.moveaxis(x, axis, -1)[chosen][taken].reshape(shape) for key, x in arrays.items()}
+        with noting_the_index(_PACKED_INDEX):
+            found = request.replaced(packed).with_options(axis=1).result()
+        if result is None:
+            result = each(found, lambda totals: np.zeros(present.shape, totals.dtype))
+        for full, totals in zip(as_tuple(result), as_tuple(found), strict=True):
+            spread = np.zeros(taken.shape, totals.dtype)
+            spread[taken] = totals.ravel()
+            np.moveaxis(full, axis, -1)[chosen] = spread
+    return result, ~present

@@ -1,5 +1,6 @@
 """NumPy's masked arrays. A map's result is masked where any input is, and a reduction skips such elements."""
 
+import itertools
 from functools import reduce
 from typing import Any
 
@@ -28,7 +29,8 @@ def call(request: Request) -> Any:
     is_masked = [isinstance(output, np.ma.MaskedArray) for output in outputs]
     if not (given or any(is_masked)):
         return NotImplemented
-    if not all(is_masked):
+    is_plain = not (request.is_elementwise or "axis" in request.operation.options)  # as bins are
+    if not (all(is_masked) or is_plain):
         raise TypeError(
             f"{request.path(next(iter(given), 'out'))} is a masked array, and an array in out has no place "
             "for a mask. Pass masked arrays as out, or the inputs as .filled(value)"
@@ -49,11 +51,11 @@ def call(request: Request) -> Any:
         result = request._replace(out=None).result()
     if out is not None:
         deliver(result, _data_in(out, request), request.name)
-        for output in outputs:
-            output.mask = missing
+        for output in itertools.compress(outputs, is_masked):
+            _set_mask(output, missing)
         return out
-    if not (request.is_elementwise or "axis" in request.operation.options):
-        return result  # Bins and the like are plain.
+    if is_plain:
+        return result
     return each(result, lambda values: _masked(values, missing, next(iter(given.values())), request))
 
 
@@ -63,7 +65,14 @@ def _data_of(array: Any, path: str) -> Array:
 
 
 def _data_in(out: Any, request: Request) -> Any:
-    return each(out, lambda output: _data_of(output, request.path("out")))
+    return each(out, lambda x: _data_of(x, request.path("out")) if isinstance(x, np.ma.MaskedArray) else x)
+
+
+def _set_mask(output: Any, mask: Array) -> None:
+    """A slice's mask belongs to the array that it is cut from. `-a` only borrows the mask of `a`."""
+    if not isinstance(output.base, np.ma.MaskedArray):
+        output.unshare_mask()
+    output.mask = mask
 
 
 def _mask_of(array: Any) -> Array:
@@ -94,5 +103,5 @@ def _map_into(request: Request, missing: Array, out: Any) -> Any:
     request = gaps.with_gaps(request, ~missing) if missing.any() else request
     result = request._replace(out=_data_in(out, request)).result()
     for output in outputs:
-        output.mask = np.where(chosen, missing, np.ma.getmaskarray(output))
+        _set_mask(output, np.where(chosen, missing, np.ma.getmaskarray(output)))
     return result if result is None else out

@@ -16,7 +16,6 @@ from gompute_py.core.dtypes import (
     C128,
     F16,
     F32,
-    TIME_KINDS,
     Array,
     type_of_number,
 )
@@ -53,9 +52,7 @@ _LABELLED = (pd.Series, pd.DataFrame)
 
 def call(request: Request) -> Any:
     """Return the result of a call that has a pandas object among its arguments."""
-    if not (zones := zones_in(request.of("pandas", request.elements | request.wholes))):
-        return _call(request)
-    request, zone = in_utc(request, zones)
+    request, zone = in_utc(request, zones_in(request.of("pandas", request.elements | request.wholes)))
     if zone is None or request.out is not None:
         return _call(request)
     return each(_call(request), partial(in_zone, zone))
@@ -167,12 +164,7 @@ def _map_frames(request: Request, given: dict[Key, Any], first: Any) -> Any:
 
 def _result(request: Request) -> Any:
     """Return a map's arrays, with any times in a unit that pandas has."""
-
-    def held(values: Array) -> Array:
-        is_time = values.dtype.kind in TIME_KINDS
-        return values.astype(in_units(values.dtype, _UNITS, request.name), copy=False) if is_time else values
-
-    return each(request.result(), held)
+    return each(request.result(), lambda values: in_units(values, _UNITS, request.name))
 
 
 def _spread(request: Request, keys: set[Key], shape: tuple[int, ...]) -> dict[Key, Array]:

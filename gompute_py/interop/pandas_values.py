@@ -1,7 +1,6 @@
 """The numbers, the missing values and the labels of pandas objects."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gompute_py.core.dtypes import (
     Array,
     element_type,
 )
+from gompute_py.device.metadata import zone_of
 from gompute_py.dispatch.operation import Key
 from gompute_py.interop.request import Request
 
@@ -70,15 +70,18 @@ def numbers_in(column: Any, request: Request, key: Key) -> Array:
             f"{request.path(key)} has dtype {column.dtype}, and must hold one of: {SUPPORTED_NAMES}. "
             "Use .astype"
         )
-    filled = {} if dtype.kind in TIME_KINDS else {"na_value": dtype.type(0)}
-    array: Array = column.to_numpy(dtype, **filled) if has_mask(column) else np.asarray(column)
+    if not has_mask(column):
+        return np.asarray(column)
+    if dtype.kind in TIME_KINDS:  # pandas would make objects of Arrow's dates.
+        return np.asarray(column.__arrow_array__())
+    array: Array = column.to_numpy(dtype, na_value=dtype.type(0))
     return array
 
 
 def zones_in(objects: Mapping[Key, Any]) -> list[tuple[Key, Any]]:
     """Return the zone, or None, of each column of dates in these objects."""
     return [
-        (key, getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None))
+        (key, zone_of(dtype))
         for key, value in objects.items()
         for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])
         if dtype.kind == "M"
@@ -88,18 +91,20 @@ def zones_in(objects: Mapping[Key, Any]) -> list[tuple[Key, Any]]:
 def in_zone(zone: Any, result: Any) -> Any:
     """Return a result whose dates, which are in UTC, are shown in a zone."""
     if isinstance(result, pd.DataFrame):
-        return result.apply(partial(in_zone, zone))
-    if result is None or result.dtype.kind != "M" or isinstance(result, np.ndarray):
+        result = result.copy(deep=False)
+        for k, (_, column) in enumerate(result.items()):
+            result.isetitem(k, in_zone(zone, column).array)
         return result
+    if result.dtype.kind != "M":
+        return result
+    if result.ndim > 1:
+        raise TypeError("an array of several axes cannot keep the time zone of its dates. Leave out keepdims")
+    if not result.ndim:
+        return pd.Timestamp(result[()]).tz_localize("UTC").tz_convert(zone)
+    zoned = pd.Series(result, copy=False).dt.tz_localize("UTC").dt.tz_convert(zone)
     if isinstance(result, pd.Series):
-        return result.dt.tz_localize("UTC").dt.tz_convert(zone)
-    if isinstance(result, pd.arrays.ArrowExtensionArray):
-        return in_zone(zone, pd.Series(result)).array
-    return (
-        (pd.Timestamp(result) if isinstance(result, np.generic) else result)
-        .tz_localize("UTC")
-        .tz_convert(zone)
-    )
+        return zoned
+    return pd.Index(zoned) if isinstance(result, pd.Index) else zoned.array
 
 
 def unwrapped(request: Request, objects: Mapping[Any, Any]) -> Request:

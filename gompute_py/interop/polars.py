@@ -1,8 +1,8 @@
 """Polars expressions. A call on one gives another, whose kernel runs on each batch of a query."""
 
-import copy
 import itertools
 import threading
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -21,6 +21,7 @@ from gompute_py.device.reader import Reader
 from gompute_py.dispatch.binding import check_names
 from gompute_py.dispatch.operation import Key, Split
 from gompute_py.dispatch.reporting import noting_the_index
+from gompute_py.fingerprint.origins import users_stack_level
 from gompute_py.interop import gaps
 from gompute_py.interop.chunks import opening_of, shared_handle
 from gompute_py.interop.polars_values import read_column, to_series
@@ -56,21 +57,20 @@ def _check(request: Request, given: dict[Key, Any], cls: type) -> None:
         raise TypeError(
             f"{request.name}: only a map, a reduction or a scan can be a Polars expression. Pass it a Series"
         )
+    if operation.takes_chunks:  # A fold's one input is not the function's first.
+        params = {name: value for name, value in request.params.items() if name not in request.options}
+        check_names(request.name, operation.declaration, len(request.inputs), params)
     if shaping := request.options.keys() & {"axis", "keepdims"}:
         raise TypeError(f"{request.name}: a Polars column has one axis, so leave out {min(shaping)}=")
     for key, value in given.items():
         if key not in request.elements and isinstance(value, cls):
             raise TypeError(f"{request.path(key)} has one value for the whole call. Make it an input instead")
-        if isinstance(value, pl.Expr) and value.meta.has_multiple_outputs():
-            raise TypeError(f"{request.path(key)} may select several columns. Call the spec on each")
     for key, value in request.elements.items():
         if not (isinstance(value, cls) or type_of_number(value) or is_python_time(value)):
             raise TypeError(
                 f"{request.path(key)} is a {type(value).__name__}, and must be an expression or a number "
                 "beside an expression. Make it a column"
             )
-    if operation.takes_chunks:  # A fold's one input is not the function's first.
-        check_names(request.name, operation.declaration, len(request.inputs), request.wholes)
 
 
 def _expression(request: Request, given: dict[Key, Any]) -> Any:
@@ -104,9 +104,7 @@ class _Batches:
 
     @classmethod
     def of(cls, request: Request, given: dict[Key, Any]) -> "_Batches":
-        # The caller may change a parameter before the query runs.
-        rest = request.replaced(dict.fromkeys(given, False))
-        return cls(opening_of(request.function), *copy.deepcopy((rest.inputs, rest.params)), tuple(given))
+        return cls(opening_of(request.function), *request.for_later(given), tuple(given))
 
     def _request(self, columns: Sequence[Any], function: Any = None) -> tuple[Request, Any, list[Array]]:
         """Return the call on these columns' values, the zone of its result, and the masks of their nulls."""
@@ -115,7 +113,7 @@ class _Batches:
         zones = [
             (key, column.dtype.time_zone) for key, column in pairs if isinstance(column.dtype, pl.Datetime)
         ]
-        request, zone = in_utc(request, zones) if zones else (request, None)
+        request, zone = in_utc(request, zones)
         read = {key: read_column(column, request.path(key)) for key, column in pairs}
         masks = [valid for _, valid in read.values() if valid is not None]
         return request.replaced({key: values for key, (values, _) in read.items()}), zone, masks
@@ -130,13 +128,14 @@ class _Batches:
     def empty(self, columns: Sequence[Any]) -> Any:
         """Return an empty result. Polars passes made-up values here, so the kernel does not run.
 
-        Polars would hide an exception. So the message goes into the dtype, and the first batch raises it.
+        Polars would hide an exception. So this only warns, and the first batch raises.
         """
         try:
             request, zone, _ = self._request([column.clear() for column in columns])
             return to_series(each(self._dtypes(request), partial(np.empty, 0)), None, zone, request.name)
         except Exception as error:
-            return pl.Series([], dtype=pl.Struct({f"{type(error).__name__}: {error}": pl.Null}))
+            warnings.warn(f"This query will fail: {error}", RuntimeWarning, stacklevel=users_stack_level())
+            return pl.Series([], dtype=pl.Null)
 
     def __call__(self, columns: Sequence[Any], return_dtype: Any = None) -> Any:
         handle = shared_handle(self.opening, _is_polars_thread())

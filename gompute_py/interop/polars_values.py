@@ -56,8 +56,10 @@ def _one_null(dtype: Any) -> Any:
 def _column(values: Array, zone: Any, name: str) -> Any:
     if (kind := values.dtype.kind) == "c":
         raise TypeError(f"{name} gives a complex number, which Polars cannot hold. Return its two parts")
-    dtype = in_units(values.dtype, ("D", *_UNITS) if kind == "M" else _UNITS, name)
-    column = pl.Series(values.astype(dtype, copy=False))  # NaT becomes null.
+    values = in_units(values, ("D", *_UNITS) if kind == "M" else _UNITS, name)
+    column = pl.Series(values)  # NaT becomes null, and so would a date that 32 bits cannot hold.
+    if column.null_count() and column.null_count() != np.count_nonzero(np.isnat(values)):
+        raise OverflowError(f"{name} gives a date that is too far off for Polars. Check its unit")
     if zone is None or column.dtype != pl.Datetime:
         return column
     return column.dt.replace_time_zone("UTC").dt.convert_time_zone(str(zone))

@@ -4,8 +4,9 @@ An adapter unwraps its library's objects and makes the same call again, so a Dat
 array passes through two of them.
 """
 
+import copy
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -63,9 +64,9 @@ class Request(NamedTuple):
 
     @property
     def wholes(self) -> dict[Any, Any]:
-        """The arguments that the kernel takes whole, by position or by name."""
-        options = self.params and self.options
-        params = {name: value for name, value in self.params.items() if name not in options}
+        """The other arguments, which are taken whole, by position or by name."""
+        has_mask = "where" in self.params and "where" in self.options
+        params = {name: value for name, value in self.params.items() if not (has_mask and name == "where")}
         return {**dict(enumerate(self.inputs[: self.operation.whole_inputs])), **params}
 
     def of(self, library: str, values: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -90,6 +91,15 @@ class Request(NamedTuple):
         inputs = tuple(map(values.get, range(len(self.inputs)), self.inputs))
         params = self.params and {name: values.get(name, value) for name, value in self.params.items()}
         return Request(self.function, self.spec, self.operation, inputs, self.out, params)
+
+    def for_later(self, lazy: Iterable[Key]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return copies of the inputs and the parameters, with False in place of those that are lazy.
+
+        The caller may change a parameter, or a default, before a lazy call runs.
+        """
+        rest, declared = self.replaced(dict.fromkeys(lazy, False)), self.operation.declaration
+        defaults = {name: value for name, value in declared.defaults.items() if name in declared.params}
+        return copy.deepcopy((rest.inputs, defaults | rest.params))
 
     def without_overrides(self, values: Mapping[Any, Any]) -> "Request":
         """Return the request with an ndarray for each of these values that would be handed the call.

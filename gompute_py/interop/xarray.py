@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from gompute_py.core.recipes import as_tuple
+from gompute_py.device.metadata import refuse_metadata, zone_of
 from gompute_py.dispatch.operation import Axes, Axis, Core, Kept, Key, Split
 from gompute_py.interop import xarray_dims
 from gompute_py.interop.request import Request, each_numbered
@@ -22,6 +23,8 @@ def call(request: Request) -> Any:
                 f"{request.path(key)} is a {type(value).__name__}, and must be one array here. "
                 "Pass one of its variables"
             )
+        if zone_of(getattr(value, "dtype", None)):
+            refuse_metadata(value, request.path(key))
     request = request.replaced({key: v.data for key, v in request.of("xarray", request.wholes).items()})
     if not (given := request.of("xarray", request.elements)):
         return request.result()

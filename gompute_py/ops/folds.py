@@ -14,16 +14,18 @@ import numpy as np
 from gompute_py.api.plugins import adapter_for
 from gompute_py.api.specs import KernelSpec, Options
 from gompute_py.core.declaration import Signature, is_array_input
-from gompute_py.core.dtypes import DType, short_name, type_of_number
+from gompute_py.core.dtypes import DType, ScalarType, short_name, type_of_number
 from gompute_py.core.recipes import FOLD
 from gompute_py.core.spec import definition_of
 from gompute_py.device.host_arrays import can_cast, is_array
+from gompute_py.device.parameters import Leaf, number_fields
 from gompute_py.device.reader import Reader, as_array
 from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import Arguments, Casts, in_python, read_input
 from gompute_py.dispatch.call import Call, Scalar
 from gompute_py.dispatch.job import Job
 from gompute_py.dispatch.operation import Axes, Key, Operation, Split
+from gompute_py.dispatch.params import convert_param
 from gompute_py.dispatch.reporting import Reporter
 from gompute_py.dispatch.rows import launch_rows
 from gompute_py.ir.program import Fault
@@ -58,7 +60,7 @@ def can_fold(operation: Operation, signature: Signature) -> bool:
 
 class FoldReduce(Operation):
     constructor = "map.reduce"
-    split, takes_chunks, takes_records, tunable = Split.COMBINE, False, False, False
+    split, takes_chunks, takes_records = Split.COMBINE, False, False
     options: tuple[str, ...] = "axis", "dtype", "keepdims", "initial", "where"
     runs = False  # whether it gives every total, or only the last
 
@@ -130,9 +132,7 @@ class FoldReduce(Operation):
         request, seed = read_reducing(self.name, arguments, options), None
         if axes.is_given(options, "initial"):
             dtype, path = arguments.signature.array_dtypes[0], f"{self.name}: initial"
-            initial, _ = read_input(reader, options["initial"], dtype, path, "same_kind")
-            assert isinstance(initial, View)
-            if (seed := initial).ndim:
+            if (seed := _read_initial(reader, options["initial"], dtype, path)).ndim:
                 raise ValueError(f"{path} must be one number, and has shape {seed.shape}")
         elif not (self.runs or request.length):
             raise Fault.NO_START.exception(self.name)
@@ -203,6 +203,16 @@ class FoldReduce(Operation):
         return deliver(totals if self.runs else results.reshape(request.result_shape)[()], out, self.name)
 
 
+def _read_initial(reader: Reader, value: Any, dtype: DType, path: str) -> View:
+    """Return a fold's first total. A number may be rounded, as a parameter may, but must fit."""
+    if type_of_number(examine(value := convert_param(value, path))):
+        fields = number_fields(Leaf(path, value, ScalarType(dtype)), dtype)
+        return View.dense(reader.trace.pack(fields), (), dtype)
+    view, _ = read_input(reader, value, dtype, path)
+    assert isinstance(view, View)
+    return view
+
+
 def _report(operation: Operation, notices: Any, word: int, *_: int) -> None:
     Reporter(operation, notices)(word)
 
@@ -236,7 +246,10 @@ def fold_spec(operation: Operation, name: str) -> KernelSpec:
     keywords |= {
         key: own.declaration.defaults.get(key, inspect.Parameter.empty) for key in own.declaration.params
     }
-    parameters = [inspect.Parameter("array", inspect.Parameter.POSITIONAL_ONLY)]
+    first = "array"
+    while first in keywords:
+        first += "_"
+    parameters = [inspect.Parameter(first, inspect.Parameter.POSITIONAL_ONLY)]
     parameters += (
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=x) for key, x in keywords.items()
     )
@@ -250,9 +263,13 @@ def outer_inputs(operation: Operation, first: Any, second: Any) -> tuple[Any, An
 
     def indexable(value: Any, name: str, declared: DType | None) -> Any:
         library, path = adapter_for(type(value)), f"{operation.name}.outer: {name}"
-        if library in ("xarray", "pandas", "polars") and not hasattr(value, "to_arrow"):
+        if library in ("xarray", "pandas", "polars", "dask_frames") and not hasattr(value, "to_arrow"):
             raise TypeError(
                 f"{path} is a {type(value).__name__}, whose labels would be lost. Pass its values"
+            )
+        if library == "ufunc" and not (hasattr(value, "ndim") and hasattr(value, "__getitem__")):
+            raise TypeError(
+                f"{path} is a {type(value).__name__}, which cannot be given more axes. Pass an array"
             )
         if library in ("dask", "ma", "ufunc") or (
             is_array(value) and library is None and hasattr(value, "ndim")
@@ -263,5 +280,5 @@ def outer_inputs(operation: Operation, first: Any, second: Any) -> tuple[Any, An
 
     declared = operation.declaration.inputs_of(2).items()
     first, second = (indexable(value, *each) for value, each in zip((first, second), declared, strict=False))
-    axes_added = (None,) * getattr(second, "ndim", 0)
-    return first[(..., *axes_added)] if axes_added and hasattr(first, "ndim") else first, second
+    own, added = (getattr(value, "ndim", 0) for value in (first, second))
+    return first[(..., *[None] * added)] if own and added else first, second

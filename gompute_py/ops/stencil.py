@@ -232,7 +232,7 @@ def stencil(
     """
     if not (isinstance(mode, str) and mode in PADDING):
         raise ValueError(f"mode must be one of {', '.join(map(repr, PADDING))}, not {mode!r}")
-    if (kind := type_of_number(cval)) is None:
+    if (kind := type_of_number(cval)) is None or kind.is_time:
         raise TypeError(f"cval must be a number, not {cval!r}")
     options = Options(name, block_size, dtypes, callers_scope())
     recipe = recipes.Stencil(mode, kind.python_type(cval))

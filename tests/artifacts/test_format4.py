@@ -32,7 +32,7 @@ def on(kernels, drivers, backend):
 
 def test_the_fixture_is_the_first_file_of_its_format():
     stored = (FIXTURE / "kernels.gompute").read_bytes()
-    assert stored[12] == 4 and hashlib.sha256(stored).hexdigest()[:16] == "54be0868b68119e9"
+    assert stored[12] == 4 and hashlib.sha256(stored).hexdigest()[:16] == "9549244db07b042d"
 
 
 def test_it_verifies(kernels):

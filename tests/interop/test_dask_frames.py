@@ -75,11 +75,32 @@ def test_reductions_scans_and_row_kernels(backend):
             check(lambda df, options: total(df, **options), options)
         check(lambda df: total(df.a, where=df.b > 4))
     check(lambda df: g.max(lambda x, m: (x - m, -x))(df.a, df.b.min()))
-    check(lambda df: g.cumsum()(df.a))
-    check(lambda df: g.cumsum()(df, axis=0))
+    check(lambda df: g.cumsum()(df, axis=1))
+    check(lambda df: g.sum(skipna=True)(df.a, where=df.a.sum() < 0))
+    check(lambda df: g.sum(add)(df.a, df.index))
     check(lambda df: g.bincount(lambda x: int(x), bins=9)(df.a))
     check(lambda df: g.map(lambda row: row / (1 + row.max()), signature="(n)->(n)")(df))
     check(lambda df: add.reduce(df, axis=1))
+
+
+def test_lazy_scalars_may_come_first_and_may_be_our_own():
+    assert add(LAZY.a.sum(), LAZY.a).divisions == LAZY.divisions
+    check(lambda df: add(g.max()(df.b), df.a, k=g.min()(df.c)))
+
+
+def test_reductions_keep_a_time_zone():
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-29", periods=8, tz="Europe/Paris")})
+    lazy, start = dd.from_pandas(frame, npartitions=3), pd.Timestamp("2024-04-01", tz="UTC")
+    assert str(g.max()(lazy.t).compute()) == str(frame.t.max())
+    check(lambda df: g.max()(df, axis=0), frame=frame)
+    check(lambda df: add(df, pd.Timedelta(days=1)), frame=frame)
+    check(lambda df: g.sum(lambda t, start: t > start)(df.t, start), frame=frame)
+    assert g.max(lambda t, first: t - first)(lazy.t, lazy.t.min()).compute() == frame.t.max() - frame.t.min()
+
+
+def test_a_reduction_follows_steps_that_change_the_partitions():
+    for step in (lambda df: df.set_index("b"), lambda df: df.loc[10:60], lambda df: df.sort_values("c")):
+        assert g.sum(add)(step(LAZY).a, step(LAZY).c).compute() == (step(FRAME).a + step(FRAME).c).sum()
 
 
 def test_a_graph_holds_its_own_parameters_and_can_be_pickled():
@@ -100,6 +121,8 @@ def test_a_graph_holds_its_own_parameters_and_can_be_pickled():
         (lambda: add(LAZY.a, 1, k=LAZY.b), TypeError, "k must be one array here"),
         (lambda: add(LAZY.a, 1, out=np.empty(50)), TypeError, "cannot fill out"),
         (lambda: add.reference(LAZY.a, 1), TypeError, "never lazy"),
+        (lambda: g.cumsum()(LAZY.a), TypeError, "across the partitions.*to_dask_array"),
+        (lambda: add.outer(LAZY.a, LAZY.b), TypeError, "labels would be lost"),
         (lambda: add.reduce(LAZY.a), TypeError, "folds from the left"),
         (lambda: g.argmax()(LAZY.a), ValueError, r"to_dask_array\(lengths=True\)"),
     ],

@@ -218,7 +218,9 @@ def test_what_has_no_one_meaning_is_refused_with_the_fix(call, error, message):
 def test_a_mask_or_a_unit_is_never_dropped(spec):
     import astropy.units as u
 
-    for value, message in ((np.ma.masked_equal(random(5), 1), "masked array"), (random(5) * u.m, "unit")):
+    # test_masked_arrays.py has the specs that can skip an element.
+    masked = [(np.ma.masked_equal(random(5), 1), "masked array")] * (spec in (specs.centred, specs.step))
+    for value, message in (*masked, (np.ma.array(random(5) * u.m), "unit|mask"), (random(5) * u.m, "unit")):
         for call in (spec, spec.reference):
             with pytest.raises(TypeError, match=message):
                 call(value)

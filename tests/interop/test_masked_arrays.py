@@ -85,6 +85,27 @@ def test_positions_counts_scans_and_folds(backend):
         assert_same(kernel.accumulate(GRID, axis=1), GRID.cumsum(axis=1))
 
 
+def test_a_scan_combines_no_element_that_is_not_there():
+    def rising(before, x):
+        if x <= before:
+            raise ValueError("it does not rise")
+        return x
+
+    rows = np.ma.masked_equal([[1, 2, 3], [4, 0, 0], [0, 5, 6]], 0)
+    assert_same(g.map(rising).accumulate(rows, axis=1), rows)
+    assert_same(g.var(ddof=1)(rows, axis=1), rows.var(axis=1, ddof=1))
+
+
+def test_out_sets_the_mask_of_its_own_array_alone():
+    first = np.ma.masked_equal([1.0, 2.0, 3.0], 2)
+    second = -first
+    add(np.ones(3), 1, out=second)
+    assert (first.tolist(), second.tolist()) == ([1, None, 3], [2, 2, 2])
+    add(first[1:], 1, out=second[:2])
+    assert second.tolist() == [None, 4, 2]
+    assert g.histogram(bins=2, range=(0, 4))(first, out=np.zeros(2, int)).tolist() == [1, 1]
+
+
 def test_a_reduction_takes_its_own_mask_and_a_masked_out():
     out = np.ma.zeros((4, 5))
     assert g.sum()(GRID, axis=2, where=GRID.data > 3, out=out) is out
@@ -97,6 +118,7 @@ def test_a_mask_is_never_lost():
         lambda: add(x, 1, out=out),
         lambda: add(1, 1, where=x > 2),
         lambda: add(x, pd.Series(out)),
+        lambda: g.map(lambda x, where: x + where)(x, 1),
         lambda: g.stencil()(lambda a: a[0])(x),
         lambda: g.map(lambda row: row[0], signature="(n)->()")(x),
         lambda: g.map(lambda i, *, table: table[i])(np.ma.array([0]), table=x),

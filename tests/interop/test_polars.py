@@ -98,7 +98,7 @@ def test_dates_durations_and_zones(pl):
     assert_same(
         pl, frame, g.map(lambda t: t + np.timedelta64("NaT", "s"))(t), t + pl.lit(None, pl.Duration("us"))
     )
-    with pytest.raises(TypeError, match="has a time zone, and y has none"):
+    with pytest.warns(RuntimeWarning), pytest.raises(TypeError, match="has a time zone, and y has none"):
         frame.select(g.map(lambda x, y: x - y)(z, t))
 
 
@@ -191,7 +191,7 @@ def test_a_kernel_takes_one_thread_on_a_thread_of_polars(pl, launches):
 
 def test_an_expression_holds_its_own_parameters_and_can_be_pickled(pl, frame):
     table = np.arange(9.0)
-    expression = g.map(lambda i, *, table: table[i])(pl.col("b"), table=table)
+    expression = g.map(lambda i, *, a, b=table: (a[i] + b[i]) / 2)(pl.col("b"), a=table)
     table += 1
     assert_same(pl, frame, pickle.loads(pickle.dumps(expression)), pl.col("b").cast(float))
 
@@ -202,7 +202,6 @@ def test_bad_input_is_refused_with_its_cause(pl, frame):
         (lambda: add(a, np.ones(300)), "must be an expression or a number"),
         (lambda: add(a, 1, k=a), "Make it an input instead"),
         (lambda: add(a, 1, j=2), "no parameter 'j'"),
-        (lambda: add(pl.all(), 1), "may select several columns"),
         (lambda: add(a, 1, out=np.ones(300)), "cannot fill out"),
         (lambda: g.sum()(a, axis=0), "leave out axis="),
         (lambda: g.stencil()(lambda x: x[0])(a), "only a map, a reduction or a scan"),
@@ -215,12 +214,14 @@ def test_bad_input_is_refused_with_its_cause(pl, frame):
         (add(a, 1j), "Polars cannot hold"),
         (g.map(lambda x, y: x + y)(pl.col("b"), 2**20), "does not fit i16"),
     ]:
-        query = frame.lazy().select(expression)
-        assert message in str(query.collect_schema())
-        with pytest.raises(OverflowError if "fit" in message else TypeError, match=message):
-            query.collect()
-        with pytest.raises(Exception, match=message):
-            frame.filter(expression)
+        refused = pytest.raises(OverflowError if "fit" in message else TypeError, match=message)
+        with pytest.warns(RuntimeWarning, match=f"query will fail.*{message}"), refused:
+            frame.lazy().select(expression.sum()).collect()
+    with pytest.raises(OverflowError, match="too far off"):
+        frame.select(g.map(lambda n: np.datetime64(2**40 + g.i64(n), "D"))(pl.col("b")))
+    with pytest.raises(pl.exceptions.InvalidOperationError, match="more than 1 expression"):
+        frame.select(add(pl.col("a", "b"), 1))
+    assert frame.select(add(pl.nth(0), 1)).columns == ["a"]
     with pytest.raises(ValueError, match="it is too small"):
         frame.select(checked(a - 1))
 

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import xarray as xr
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
@@ -39,6 +40,18 @@ def test_zones_are_compared_in_utc_and_never_guessed():
 def test_arrow_columns_keep_their_gaps_and_their_zone():
     dates = PARIS.astype("timestamp[us, tz=Europe/Paris][pyarrow]")
     assert_series_equal(add(dates, DAY), dates + DAY)
+    assert add(pd.Index(dates), DAY).tolist() == (dates + DAY).tolist()
+    days = NAIVE.dt.date.astype("date32[pyarrow]")
+    assert subtract(days, days.iloc[0]).tolist() == [0 * DAY, pd.NA, DAY]
+
+
+def test_a_zone_is_kept_or_refused():
+    assert add(PARIS.array, DAY).equals(PARIS.array + DAY)
+    assert_frame_equal(add(PARIS.to_frame()[:0], DAY), PARIS.to_frame()[:0])
+    assert_series_equal(add(PARIS - PARIS, PARIS.iloc[0]), PARIS - PARIS + PARIS.iloc[0])
+    for zoned in (xr.DataArray(pd.DatetimeIndex(PARIS)), pyarrow.array(PARIS.dropna())):
+        with pytest.raises(TypeError, match="has the time zone Europe/Paris, which would be lost"):
+            add(zoned, DAY)
 
 
 def test_a_result_takes_a_unit_that_pandas_has():
@@ -46,6 +59,8 @@ def test_a_result_takes_a_unit_that_pandas_has():
     assert_series_equal(days, NAIVE.dt.floor("D").dt.as_unit("s"))
     with pytest.raises(TypeError, match=r"gives timedelta64\[M\], which a column cannot hold"):
         g.map(lambda n: np.timedelta64(n, "M"))(pd.Series([1]))
+    with pytest.raises(OverflowError, match="outgrew"):
+        g.map(lambda n: np.timedelta64(n, "D"))(pd.Series([10**15]))
     with pytest.raises(TypeError, match="has dtype period"):
         add(NAIVE.dt.to_period("D"), 1)
 
@@ -63,6 +78,7 @@ def test_a_mask_is_aligned_by_its_labels():
     assert add(labelled, 1, where=(labelled > 1)[::-1], dtype=g.f32).values.tolist() == [0, 3, 4]
     assert subtract.reduce(x) == -4 and subtract.accumulate(x).to_dict() == {"a": 1, "b": -1, "c": -4}
     assert subtract.reduce(labelled.expand_dims(k=2), dim=labelled.dims[0]).dims == ("k",)
+    assert subtract.reduce(labelled, initial=labelled.max()) == -3
     with pytest.raises(TypeError, match="whose labels would be lost"):
         add.outer(x, x)
 

@@ -53,14 +53,15 @@ def _array(b: Builder, object: Value, dtype: Value = None, *, copy: Value = True
     if ndmin not in (0, 1):
         raise Refusal("np.array takes only 0 or 1 as ndmin in kernels. Add the axes with brackets.")
     if not is_sequence(object):
-        number = cast(b, exact(b, as_element(object, "an array")[0]), _chosen(dtype, _dtype_of(object)))
+        given, wanted = exact(b, as_element(object, "an array")[0]), _chosen(dtype, _dtype_of(object))
+        number = (convert if dtype is None else cast)(b, given, wanted)
         array = as_element_array(b, number, shares=copy is not True)
         b.masks.rows.update(array.parts if ndmin else ())
         return array
-    wanted = None if dtype is None else _chosen(dtype, F64)
-    if is_array(object) and copy is not True and (wanted is None or wanted == _dtype_of(object)):
+    named = None if dtype is None else _chosen(dtype, F64)
+    if is_array(object) and copy is not True and (named is None or named == _dtype_of(object)):
         return object
-    return from_numpy(b, to_numpy(b, object), wanted)
+    return from_numpy(b, to_numpy(b, object), named)
 
 
 def _as_array(b: Builder, a: Value, dtype: Value = None) -> Value:

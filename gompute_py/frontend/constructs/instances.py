@@ -6,7 +6,7 @@ The result cannot change. Only while `__init__` or `__post_init__` runs are its 
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
@@ -36,6 +36,14 @@ class Unfinished(Kind):
 
     @classmethod
     def attribute(cls, b: Builder, value: Struct, name: str) -> Value:
+        accessor = inspect.getattr_static(cls.python_type, name, None)
+        if isinstance(accessor, cached_property):
+            raise Refusal(
+                f"'{name}' would keep a value from before the fields are final. Make it a property."
+            )
+        if isinstance(accessor, property):
+            b.refuse_if_replaced(cls.python_type, name)
+            return b.call(accessor.fget, value)
         now = Struct(cls.python_type, b.heap.read(value.items[0]).items)
         if (found := attribute_of(b, now, name, b.read_attribute)) is _UNSET:
             raise PythonError(AttributeError, f"the field '{name}' has no value yet. Assign it first.")
@@ -93,11 +101,14 @@ def _check_plain(b: Builder, cls: type) -> None:
         )
 
 
-def _initial_values(b: Builder, cls: type, given: Mapping[str, Value]) -> dict[str, Value]:
+def _initial_values(b: Builder, owner: type, given: Mapping[str, Value]) -> dict[str, Value]:
     """Return the value of each field and each `InitVar` that has one, as a generated `__init__` would."""
     values = {}
-    for name, field in entries_of(b, lift(b, b.read_attribute(cls, "__dataclass_fields__"))).items():
-        default, factory = (b.read_attribute(field, key) for key in ("default", "default_factory"))
+    for name, field in entries_of(b, lift(b, b.read_attribute(owner, "__dataclass_fields__"))).items():
+        # The last three decide the constructor's signature, so the kernel's fingerprint must have them too.
+        keys = "default", "default_factory", "init", "kw_only", "_field_type"
+        default, factory, *_, role = (b.read_attribute(field, key) for key in keys)
+        b.read_attribute(role, "name")
         if name in given:
             values[name] = given[name]
         elif factory is not dataclasses.MISSING:
@@ -110,7 +121,10 @@ def _initial_values(b: Builder, cls: type, given: Mapping[str, Value]) -> dict[s
 def build_dataclass(b: Builder, cls: type, args: tuple[Value, ...], keywords: dict[str, Value]) -> Struct:
     """Return `cls(*args, **keywords)`."""
     _check_plain(b, cls)
-    names, initialise = field_names(cls) or (), inspect.getattr_static(cls, "__init__")
+    for base in filter(dataclasses.is_dataclass, cls.__mro__):  # This decides whose `__init__` runs.
+        b.read_attribute(b.read_attribute(base, "__dataclass_params__"), "init")
+    names, owner = field_names(cls) or (), next(base for base in cls.__mro__ if "__init__" in vars(base))
+    method, initialise = b.user_method(cls, "__init__"), vars(owner)["__init__"]
     values: dict[str, Value] = {}
     if isinstance(initialise, FunctionType) and is_generated(initialise):
         signature = read_signature(initialise)
@@ -118,18 +132,24 @@ def build_dataclass(b: Builder, cls: type, args: tuple[Value, ...], keywords: di
             given = signature.bind(None, *args, **keywords).arguments
         except TypeError as error:
             raise PythonError(TypeError, f"{cls.__name__}(): {error}. Check the call.") from None
-        values = _initial_values(b, cls, given)
+        values = _initial_values(b, owner, given)
         others = [name for name in values if name in signature.parameters and name not in names]
-        method, args, keywords = b.user_method(cls, "__post_init__"), tuple(map(values.get, others)), {}
-    elif (method := b.user_method(cls, "__init__")) is None:
+        method = b.user_method(owner, "__post_init__") and b.user_method(cls, "__post_init__")
+        args, keywords = tuple(map(values.get, others)), {}
+    elif method is None:
         raise Refusal(f"{cls.__name__} has no __init__ that a kernel can run. Let dataclass write one.")
+    for name in names:  # A field that is never assigned reads as its class's attribute.
+        if name not in values and not inspect.ismemberdescriptor(getattr(cls, name, _UNSET)):
+            values[name] = lift(b, b.read_attribute(cls, name)) if hasattr(cls, name) else _UNSET
     items = tuple(values.get(name, _UNSET) for name in names)
     if method:
         cell = b.allocate(Struct(tuple, items))
         b.call(method, Struct(_unfinished(cls), (cell,)), *args, **keywords)
         items = b.heap.read(cell).items
     if unset := [name for name, item in zip(names, items, strict=True) if item is _UNSET]:
-        raise Refusal(f"the field '{unset[0]}' of {cls.__name__} gets no value. Give it a default.")
+        raise Refusal(
+            f"the field '{unset[0]}' of {cls.__name__} gets no value. Assign it in the constructor."
+        )
     return struct(cls, items, b.user_method)
 
 

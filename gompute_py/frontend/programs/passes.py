@@ -14,6 +14,7 @@ from gompute_py.frontend.constructs.masks import find_misused_selection
 from gompute_py.frontend.flow.budget import Budget
 from gompute_py.frontend.flow.frames import LoopTypes
 from gompute_py.frontend.interpreter import Environment, Interpreter, format_place, located
+from gompute_py.frontend.time_units import find_doubtful_count
 from gompute_py.frontend.values import Refusal, Struct, Value, items_of
 from gompute_py.ir.dead_code import find_address_sources
 from gompute_py.ir.exactness import check_integers
@@ -28,6 +29,10 @@ _MAX_PASSES = 200
 _MISUSED_SELECTION = (
     "a kernel sees one element, so what a mask selects can only be stored under the same mask, as in "
     "y[mask] = f(x[mask]). Use np.where instead."
+)
+_DOUBTFUL_COUNT = (
+    "this time has one unit on one path and another on another, so its count has no one meaning. "
+    "Cast it to a unit first, as in t.astype('M8[D]')."
 )
 
 
@@ -65,6 +70,8 @@ def interpret(
         if loop_types.settled and not budget.skipped:
             if place := find_misused_selection(b, result):
                 raise located(_MISUSED_SELECTION, place)
+            if place := find_doubtful_count(b):
+                raise located(_DOUBTFUL_COUNT, place)
             return b, result
         if loop_types.settled:
             loop_types, survey = LoopTypes(), False

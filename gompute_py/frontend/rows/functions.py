@@ -15,7 +15,7 @@ from gompute_py.core.recipes import Statistic, UfuncFold
 from gompute_py.frontend import slicing, tables
 from gompute_py.frontend.accumulators import make_accumulator, nodes_of, numbers_of
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import convert, exact
+from gompute_py.frontend.casts import cast, convert, exact
 from gompute_py.frontend.constructs import arrays
 from gompute_py.frontend.functions import is_elementwise, name_of
 from gompute_py.frontend.objects import dtype_named, item_of
@@ -29,6 +29,7 @@ from gompute_py.frontend.values import (
     Scalar,
     Struct,
     Value,
+    as_element,
     as_number,
     constant_of,
     is_whole,
@@ -69,7 +70,7 @@ def _converted(b: Builder, row: Struct, dtype: DType) -> Struct:
     """Return a row's formula in another dtype, for a use that follows at once."""
     if dtype == tables.dtype_of(row):
         return row
-    result: Struct = model.deferred(b, lambda b, items, _: convert(b, items[0], dtype), [row])[0]
+    result: Struct = model.deferred(b, lambda b, items, _: cast(b, items[0], dtype), [row])[0]
     return result
 
 
@@ -263,7 +264,7 @@ def _new(b: Builder, extents: Sequence[Node], value: Value, dtype: DType) -> Val
 
 
 def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
-    own = F64 if fill_value is None else as_number(fill_value, "np.full")[1].dtype
+    own = F64 if fill_value is None else as_element(fill_value, "np.full")[1].dtype
     return _new(b, _extents(b, shape), fill_value, own if dtype is None else dtype_named(dtype, "dtype="))
 
 

@@ -43,7 +43,7 @@ from gompute_py.frontend.values import (
     Refusal,
     Struct,
     Value,
-    as_number,
+    as_element,
     is_tuple,
     is_whole,
     items_of,
@@ -174,7 +174,7 @@ def deferred(
         b.refuse_if_caught("a map of a whole row", Exception, ValueError, IndexError, ArithmeticError)
 
     def result(k: int, item: Value) -> Struct:
-        dtype = as_number(item, "a row")[1].dtype
+        dtype = as_element(item, "a row")[1].dtype
         return _formula(b, lambda *args: items_of(function(*args))[k], operands, others, dtype, shape)
 
     rows = [result(k, item) for k, item in enumerate(items_of(sample))]
@@ -335,7 +335,7 @@ class Row(Kind):
                     "Loop over the indices."
                 )
             shapes.require_same(b, value, index, "a mask and its row")
-            number = convert(b, as_number(item, "an assignment through a mask")[0], tables.dtype_of(value))
+            number = convert(b, as_element(item, "an assignment through a mask")[0], tables.dtype_of(value))
             operands = _apart_from(b, value, index), number, value
             return assign(b, value, deferred(b, lambda b, items, _: b.call(np.where, *items), operands)[0])
         if (selection := slicing.select(b, value, index)).axes:

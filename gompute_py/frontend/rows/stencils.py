@@ -22,6 +22,7 @@ from gompute_py.frontend.values import (
     Refusal,
     Struct,
     Value,
+    as_element,
     as_number,
     constant_of,
     is_tuple,
@@ -184,7 +185,7 @@ class Neighbourhood(Kind):
                 items = [x.items[1].value(b, offsets) if kind_of(x) is cls else x for x in operands]
                 return items_of(function(b, items, others))[k]
 
-            return neighbourhood(geometry, read, as_number(item, "a stencil")[1].dtype)
+            return neighbourhood(geometry, read, as_element(item, "a stencil")[1].dtype)
 
         results = tuple(result(k, item) for k, item in enumerate(items_of(sample)))
         return Struct(tuple, results) if is_tuple(sample) else results[0]

@@ -73,11 +73,17 @@ def test_device_arrays_launch_and_work_in_place(backend):
         assert_same_bits(out.to_host(), np.subtract.reduce(x, axis=1))
         assert kernel.reduce(there[0]) == np.subtract.reduce(x[0])
         assert_same_bits(kernel.outer(out, there[0]).to_host(), np.subtract.outer(out.to_host(), x[0]))
+        assert_same_bits(kernel.outer(g.f32(2), out).to_host(), 2 - out.to_host())
         kernel.accumulate(there, out=there[::-1])
         assert_same_bits(there.to_host()[::-1], np.subtract.accumulate(x))
     for method in (kernel.reduce, kernel.accumulate):
         with pytest.raises(ValueError, match="is closed"):
             method(x)
+
+
+def test_a_fold_can_be_tuned(gpu):
+    with g.Kernel(subtract, gpu) as kernel:
+        assert kernel.reduce.tune(X[:4, 0], block_size=[32]).block_size == 32
 
 
 def test_the_methods_are_specs():
@@ -87,14 +93,21 @@ def test_the_methods_are_specs():
     assert pickle.loads(pickle.dumps(smooth.reduce)) is smooth.reduce
     local = g.map(lambda x, y: x - 2 * y)
     assert pickle.loads(pickle.dumps(g.Kernel(local, "cpu").reduce))([9, 1, 2]) == 3
+    assert g.map(lambda x, y, *, array: x + y + array).reduce([1, 2], array=4) == 7
     assert "alpha=0.25" in str(inspect.signature(smooth.accumulate))
     assert repr(smooth.reduce).startswith("<gompute_py.map.reduce smooth.reduce(array, *, axis=0")
     assert smooth.reduce.compile("sm_80", g.f32).code != smooth.compile("sm_80", g.f32).code
 
 
+class Wrapped:
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return ufunc(*(np.ones(3) if x is self else x for x in inputs))
+
+
 def test_what_cannot_be_folded_is_refused():
     x = np.ones(3)
     for call, error, message in [
+        (lambda: subtract.outer(x, Wrapped()), TypeError, "cannot be given more axes"),
         (lambda: g.map(lambda x: x).reduce(x), ValueError, "only a map of two inputs"),
         (lambda: g.map(lambda x, y, z: x).outer(x, x), ValueError, "only a map of two inputs"),
         (lambda: g.map(lambda x, y: (x, y)).accumulate(x), ValueError, "gives a tuple"),
@@ -102,7 +115,8 @@ def test_what_cannot_be_folded_is_refused():
         (lambda: subtract.reduce(x, 0), TypeError, "Pass axis= by keyword"),
         (lambda: subtract.reduce(x[:0]), ValueError, "Pass initial="),
         (lambda: subtract.reduce(x, initial=x), ValueError, "initial must be one number"),
-        (lambda: subtract.reduce([1, 2], initial=0.5), TypeError, "initial cannot be cast"),
+        (lambda: subtract.reduce([1, 2], initial=0.5), TypeError, "initial must be i64, not float"),
+        (lambda: subtract.reduce(np.ones(2, g.i8), initial=np.int64(300)), OverflowError, "does not fit i8"),
         (lambda: g.sum().reduce, AttributeError, "no map of elements"),
         (lambda: g.gather().outer(x, x), TypeError, "no map of elements"),
         (lambda: g.fuse(subtract.reduce, lambda x: x), TypeError, "cannot be fused"),

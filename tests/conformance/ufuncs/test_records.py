@@ -1,6 +1,7 @@
 """Record arrays as elements, and dataclasses that a kernel builds."""
 
 import dataclasses
+import functools
 import math
 import pickle
 import tracemalloc
@@ -105,6 +106,8 @@ def test_a_device_holds_records_with_aligned_fields(backend):
         kernel.launch(there[::2], out=out)
         kernel.synchronize()
     assert_same_bits(out[0].to_host(), expected_score(p[::2])[0])
+    with pytest.raises(TypeError, match="the source must be"):
+        there[:] = 0
     with pytest.raises(TypeError, match="cannot hold every field"):
         g.to_device(records(LAYOUTS["with strings"]), backend)
 
@@ -221,6 +224,52 @@ def test_a_kernel_builds_dataclasses_as_python_does(backend):
 
 
 @dataclass
+class Pair:
+    x: float
+    y: float = 2.0
+
+
+class Undecorated(Pair):
+    def __post_init__(self):
+        self.x = 100.0
+
+
+@dataclass(init=False)
+class Inheriting(Pair):
+    y: float = 7.0
+    z: float = 4.0
+
+
+def test_an_inherited_constructor_knows_only_its_own_class():
+    def kernel(x):
+        return (
+            Undecorated(x).x,
+            Inheriting(x).y,
+            Inheriting(x).z,
+            Pair(x) == Pair(1.0),
+            Pair(x) != Pair(x, 3.0),
+        )
+
+    assert [result.item() for result in g.map(kernel)(np.ones(1))] == list(kernel(1.0))
+
+
+@dataclass
+class Caching:
+    x: float
+
+    @functools.cached_property
+    def twice(self):
+        return 2 * self.x
+
+    @property
+    def following(self):
+        return self.twice + 1
+
+    def __post_init__(self):
+        self.x = self.following
+
+
+@dataclass
 class Guarded:
     x: float
 
@@ -239,6 +288,7 @@ def changes_a_field(x):
     [
         (lambda x: Vector().x, "missing a required argument: 'x'"),
         (lambda x: Guarded(x).x, "__setattr__"),
+        (lambda x: Caching(x).twice, "before the fields are final"),
         (changes_a_field, "cannot change an item or an attribute"),
         (lambda x: Body(Vector(x)).flip(), "cannot change an item or an attribute"),
     ],
@@ -248,14 +298,18 @@ def test_what_a_dataclass_cannot_do_is_refused(function, message):
         g.map(function)(1.0)
 
 
-@pytest.mark.parametrize("declared", ["= {}", "= field(default_factory=lambda: {})"])
-def test_the_cache_notices_a_changed_default(tmp_path, monkeypatch, declared):
+@pytest.mark.parametrize(
+    ("call", "versions"),
+    [
+        ("P().k", ["float = 2.0", "float = 3.0"]),
+        ("P().k", [f"float = field(default_factory=lambda: {k})" for k in (2.0, 3.0)]),
+        ("P(x).k", [f"float = field(default=5.0, {x})" for x in ("init=True", "init=False", "kw_only=True")]),
+    ],
+)
+def test_the_cache_notices_a_changed_constructor(tmp_path, monkeypatch, call, versions):
     monkeypatch.setenv("GOMPUTE_CACHE_DIR", str(tmp_path))
-    for default in (2.0, 3.0):
+    for declared in versions:
         scope = {"dataclass": dataclass, "field": field, "__name__": __name__}
-        exec(
-            f"@dataclass\nclass P:\n x: float\n k: float {declared.format(default)}\nf = lambda x: P(x).k",
-            scope,
-        )
-        assert g.map(scope["f"])(np.ones(1)).tolist() == [default]
+        exec(f"@dataclass\nclass P:\n k: {declared}\n j: float = 0.0\nf = lambda x: {call}", scope)
+        assert g.map(scope["f"])(np.ones(1)).tolist() == [scope["f"](1.0)]
     assert any(tmp_path.rglob("*"))

@@ -128,6 +128,46 @@ def test_branches_and_loops_promote_units(backend):
     g.check(next_weekday, DATES)
 
 
+def by_month(t, d):
+    if d > 0:
+        t = t.astype("M8[M]")
+    return t
+
+
+def stepped(t, d):
+    day = t.astype("M8[D]")
+    for _ in range(3):
+        day = day + 1 + np.timedelta64(1, "h")
+    return day
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t, d: by_month(t, d).astype(np.int64),
+        lambda t, d: by_month(t, d).view("i8"),
+        lambda t, d: np.array(by_month(t, d) - DAY) + 1,
+        lambda t, d: max(d, DAY) / 2,
+        lambda t, d: (max(DAY, np.timedelta64(1, "h")) + DAY).astype(np.int64),
+        lambda t, d: (DAY, np.timedelta64(1, "h"))[int(d > 0)].astype(np.int64),
+        stepped,
+    ],
+)
+def test_a_count_whose_unit_depends_on_the_path_is_refused(function):
+    with pytest.raises(g.CompileError, match="its count has no one meaning"):
+        g.map(function)(DATES, SPANS)
+
+
+def test_a_time_whose_unit_depends_on_the_path_has_every_other_use():
+    def kernel(t, d):
+        late = max(d, np.timedelta64(0, "D"))
+        hours = (late / np.timedelta64(1, "h")).astype("m8[h]")
+        month = by_month(t, d).astype("M8[M]").astype(np.int64)
+        return month, late * 3, hours + 1, late > 0, (d if late > DAY else np.timedelta64("NaT", "D")) + 1
+
+    g.check(g.map(kernel), DATES[[0, 2, 3]], SPANS[[0, 1, 3]])
+
+
 @dataclass
 class Window:
     start: np.datetime64
@@ -236,4 +276,8 @@ def test_device_arrays_tables_stencils_and_gathers(backend):
     assert_same(run(backend, lambda t, *, all: t - all[0], DATES, all=DATES), DATES - DATES[0])
     steps = run(backend, g.stencil(mode="nearest")(lambda t: t[1] - t[0]), DATES)
     assert_same(steps[:-1], np.diff(DATES))
+    hours = g.map(lambda t: (t - t[0]) / np.timedelta64(1, "h") + t.astype("i8"), signature="(n)->(n)")
+    assert_same(run(backend, hours, DATES), hours.__wrapped__(DATES))
+    with pytest.raises(TypeError, match="cval must be a number"):
+        g.stencil(mode="constant", cval=DAY)
     assert_same(run(backend, g.map(lambda t: t[-1] - t[0], signature="(n)->()"), DATES), DATES[-1] - DATES[0])
