@@ -45,7 +45,7 @@ def collect(frame: pl.DataFrame, formula: Any, engine: Any) -> pl.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     frames = {"no nulls": trips(arguments.rows, 0), "10% nulls": trips(arguments.rows, 0.1)}
     print(f"Polars {pl.__version__}, {pl.thread_pool_size()} threads, {arguments.rows:,} rows, in us")

@@ -243,6 +243,8 @@ def _identical(b: Builder, x: Value, y: Value) -> Node:
         is_member(v) or (is_static(v) and not (is_literal(v) or isinstance(v, Subclassed))) for v in (x, y)
     ):
         return b.constant(x is y, BOOL)
+    if b.where()[-1][0].co_qualname.startswith("__create_fn__."):
+        return b.constant(x is y, BOOL)  # From Python 3.13, a dataclass's `__eq__` takes this shortcut first.
     raise Refusal(f"'is' cannot compare {describe(x)} and {describe(y)}. Use ==.")
 
 

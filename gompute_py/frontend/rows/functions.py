@@ -233,7 +233,7 @@ def _array(b: Builder, object: Value, dtype: Value = None, *, copy: Value = True
         return object
     if tables.dtype_of(object).kind == "c" and wanted.kind not in "cb":
         raise Refusal(f"a complex row cannot become {short_name(wanted)}. Take .real, .imag or abs() of it.")
-    return Row.mapped(b, lambda b, items, _: convert(b, items[0], wanted), [object])
+    return Row.mapped(b, lambda b, items, _: cast(b, items[0], wanted), [object])
 
 
 def _contiguous(b: Builder, a: Value, dtype: Value = None) -> Value:
