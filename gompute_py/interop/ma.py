@@ -70,8 +70,8 @@ def _data_in(out: Any, request: Request) -> Any:
 
 def _set_mask(output: Any, mask: Array) -> None:
     """A slice's mask belongs to the array that it is cut from. `-a` only borrows the mask of `a`."""
-    if not isinstance(output.base, np.ma.MaskedArray):
-        output.unshare_mask()
+    if (old := np.ma.getmask(output)) is not np.ma.nomask and old.base is None:
+        output._mask = old.copy()  # noqa: SLF001 (`unshare_mask` does not know of that loan)
     output.mask = mask
 
 

@@ -137,7 +137,7 @@ def test_a_build_goes_on_without_a_worker_that_cannot_start(
 ):
     project.write()
     monkeypatch.setattr(owner, name, value)
-    assert project.build(**TWO_TARGETS, jobs=2).exists() and compiled_here == ["sm_75", "x86-64-v2"]
+    assert project.build(**TWO_TARGETS, jobs=2).exists() and compiled_here == ["sm_75", "x86-64-v2"] * 2
 
 
 def test_what_a_compiler_warns_or_raises_in_a_worker_comes_from_this_process(
@@ -220,7 +220,7 @@ def test_jobs_comes_from_the_flag_or_else_from_the_cores(project, monkeypatch, c
     monkeypatch.setenv("GOMPUTE_NUM_THREADS", "3")
     for flag in ("", "--jobs 2", "-j 1", "-j 99"):
         assert main(f"{line} {flag}".split()) == 0
-    assert offered == [3, 2, 4]
+    assert offered == [3, 2, 8]  # A map has two forms for each target.
     assert main(f"{line} --jobs 0".split()) == 1 and "jobs must be at least 1" in capsys.readouterr().err
     for jobs in (True, 2.0, "2"):
         with pytest.raises(TypeError, match="whole number"):
@@ -246,7 +246,7 @@ def test_progress_is_shown_only_on_a_terminal_and_leaves_no_trace(project, monke
     project.build()
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     project.build(**TWO_TARGETS, jobs=1)
-    compiles = ["[0/2] compiling double for sm_75", "[1/2] compiling double for x86-64-v2"]
+    compiles = [f"[{k}/4] compiling double for {arch}" for k, arch in enumerate(["sm_75", "x86-64-v2"] * 2)]
     assert list(terminal.screens()) == ["translating kernels.double", *compiles, ""]
     project.write(f"{'long' * 30} = g.map(lambda x: open(x), dtypes=[g.u8])")
     with pytest.raises(g.CompileError):

@@ -19,7 +19,18 @@ from gompute_py.core.targets import Backend, backend_info, backend_package
 from gompute_py.fingerprint.origins import is_foreign_module
 
 # We import one of these only once the app has handed us its objects, so the app's own imports collect it.
-OPTIONAL_LIBRARIES = ("cupy", "dask", "distributed", "jax", "pandas", "pyarrow", "scipy", "torch", "xarray")
+OPTIONAL_LIBRARIES = (
+    "cupy",
+    "dask",
+    "distributed",
+    "jax",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "scipy",
+    "torch",
+    "xarray",
+)
 # These import Hatchling and PyInstaller.
 _BUILD_PLUGINS = ("gompute_py.build.hatch", "gompute_py.build.pyinstaller")
 _LOG = logging.getLogger("PyInstaller.gompute")

@@ -316,6 +316,11 @@ def bound(spec, kernel, way):
 
 def compare_with_numpy(family, call, memory, before, after, result):
     """Check what a successful call returned or wrote, given the buffers' contents before and after it."""
+    if any(getattr(x, "form", None) == "masked" for x in call.inputs):
+        # Every element of that input is masked, so a map gives none and a reduction is of none.
+        masked = [x for x in as_tuple(result) if isinstance(x, np.ma.MaskedArray)]
+        assert all(x.mask.all() for x in masked)
+        return
     given = memory.values(call, before)
     keywords = given.params | ({"out": as_tuple(given.out)[0]} if family.needs_out else {})
     if (expected := family.oracle(*given.inputs, **keywords)) is None:
