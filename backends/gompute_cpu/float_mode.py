@@ -9,19 +9,15 @@ _DEFAULT_MXCSR = 0x1F80
 _MXCSR_EVENTS = 0x3F  # These bits only record what has happened.
 
 
-def _is_x86(code: Code) -> bool:
-    return bool(code.module.triple.startswith("x86_64"))
-
-
 def read_mode(code: Code) -> Word:
-    if not _is_x86(code):
+    if not code.is_x86:
         return code.call("llvm.aarch64.get.fpcr")
     code.call("llvm.x86.sse.stmxcsr", slot := code.stack(INT32), result=VOID)
     return slot.load(INT32)
 
 
 def write_mode(code: Code, mode: Word) -> None:
-    if _is_x86(code):
+    if code.is_x86:
         (slot := code.stack(INT32)).store(mode)
         code.call("llvm.x86.sse.ldmxcsr", slot, result=VOID)
     else:
@@ -31,8 +27,8 @@ def write_mode(code: Code, mode: Word) -> None:
 @contextmanager
 def ieee_mode(code: Code) -> Iterator[None]:
     """Emit code that runs in IEEE 754's default mode, and then puts the thread's own mode back."""
-    saved, default = read_mode(code), code.word(INT32(_DEFAULT_MXCSR) if _is_x86(code) else INT64(0))
-    changed = (saved & ~_MXCSR_EVENTS if _is_x86(code) else saved).differs(default)
+    saved, default = read_mode(code), code.word(INT32(_DEFAULT_MXCSR) if code.is_x86 else INT64(0))
+    changed = (saved & ~_MXCSR_EVENTS if code.is_x86 else saved).differs(default)
     with code.when(changed):
         write_mode(code, default)
     yield

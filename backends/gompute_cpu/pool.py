@@ -56,7 +56,6 @@ class PoolBuilder:
 
     def __init__(self, module: ir.Module) -> None:
         self._module = module
-        self._x86 = module.triple.startswith("x86_64")
         self._run_range = self._build_run_range()
         self._check_signals = self._build_check_signals()
         self._poll = self._build_poll()
@@ -85,7 +84,7 @@ class PoolBuilder:
             code.call_address(KERNEL.at(task["kernel"])["entry"], begin, end, *arguments, result=VOID)
         with code.when(task["stream"].differs(0)):
             code.b.fence("seq_cst")
-            if self._x86:  # Stores that bypass the cache obey no other fence.
+            if code.is_x86:  # Stores that bypass the cache obey no other fence.
                 code.call("llvm.x86.sse.sfence", result=VOID)
         code.give()
         return code

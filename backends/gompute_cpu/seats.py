@@ -31,7 +31,7 @@ def swapped(address: Word, expected: Operand, new: Operand) -> Word:
 
 
 def pause(code: Code) -> None:
-    if code.module.triple.startswith("x86_64"):
+    if code.is_x86:
         code.call("llvm.x86.sse2.pause", result=VOID)
     else:  # Most Arm cores take `yield` for no instruction at all. This one waits some nanoseconds.
         code.call("llvm.aarch64.isb", INT32(15), result=VOID)

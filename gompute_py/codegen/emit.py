@@ -193,6 +193,10 @@ class Code:
         self._prologue.position_before(self._prologue.branch(self.b.block))
         self.args = [Word(self, arg) for arg in self.function.args]
 
+    @property
+    def is_x86(self) -> bool:
+        return bool(self.module.triple.startswith("x86_64"))
+
     def word(self, value: IRValue) -> Word:
         if isinstance(value, Word):
             return value

@@ -53,6 +53,11 @@ def is_python_time(value: Any) -> bool:
     return isinstance(value, datetime.date | datetime.timedelta)
 
 
+def is_scalar(value: Any) -> bool:
+    """Return whether a value is one number or one time, of Python's or of NumPy's."""
+    return type_of_number(value) is not None or is_python_time(value)
+
+
 def numpy_time(value: Any, path: str) -> Any:
     """Return a date or a duration of Python's or of pandas' as NumPy's scalar."""
     if getattr(value, "tzinfo", None) is not None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import NUMBER_KINDS, Array, DType, ScalarType, short_name
+from gompute_py.core.dtypes import NUMBER_KINDS, TIME_KINDS, Array, DType, ScalarType, short_name
 from gompute_py.core.numbers import checked_number, is_python_time, numpy_time
 from gompute_py.core.records import input_type
 from gompute_py.device.metadata import refuse_metadata, refuse_rounding
@@ -42,13 +42,9 @@ def convert_sequence(value: Any, declared: DType | None, path: str) -> Array:
         raise TypeError(f"{path} cannot be read as an array: {error}") from None
     refuse_metadata(array, path)
     refuse_rounding(value, array := np.asarray(array), path)
-    is_number = declared is not None and declared.kind in NUMBER_KINDS and array.dtype.kind not in "mM"
-    if (
-        declared is not None
-        and is_number
-        and isinstance(value, list | tuple | range)
-        and _holds_numbers(value)
-    ):
+    if declared is None or declared.kind not in NUMBER_KINDS or array.dtype.kind in TIME_KINDS:
+        return array
+    if isinstance(value, list | tuple | range) and _holds_numbers(value):
         return _from_numbers(value, array, declared, path)
     return array
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from gompute_py.core.dtypes import BOOL, U8, Array, DType
-from gompute_py.plan.linking import python_function
+from gompute_py.plan.linking import open_capsule
 
 _RELEASE = ctypes.PYFUNCTYPE(None, c_void_p)
-_open_capsule = python_function("PyCapsule_GetPointer", c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 class _Chunk(ctypes.Structure):
@@ -54,7 +53,7 @@ class _Loan:
 def read_chunks(column: Any, dtype: DType) -> Iterator[tuple[Array, Array | None]]:
     """Yield the values of each chunk that is not empty, and which are valid, if any is not."""
     capsule = column.__arrow_c_stream__()
-    address = _open_capsule(capsule, b"arrow_array_stream")
+    address = open_capsule(capsule, b"arrow_array_stream")
     while (
         not (status := _Stream.from_address(address).get_next(address, chunk := _Chunk())) and chunk.release
     ):

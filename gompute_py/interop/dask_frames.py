@@ -18,9 +18,8 @@ from dask.base import tokenize
 
 from gompute_py.api.kernels import Opening
 from gompute_py.api.plugins import unwrap_arguments
-from gompute_py.core.dtypes import type_of_number
 from gompute_py.core.locks import COMPILE_LOCK
-from gompute_py.core.numbers import is_python_time
+from gompute_py.core.numbers import is_python_time, is_scalar
 from gompute_py.core.spec import definition_of
 from gompute_py.dispatch.operation import Axes, Key, Split
 from gompute_py.dispatch.reporting import noting_the_index
@@ -135,7 +134,7 @@ def _check(request: Request, frames: dict[Key, Any], scalars: dict[Key, Any]) ->
         if value.ndim != next(iter(frames.values())).ndim:
             raise TypeError(f"{request.name}: a DataFrame and a Series have no one alignment. Pass a column")
     for key, value in (request.elements | request.of("dask", request.wholes)).items():
-        if not (key in frames or key in scalars or type_of_number(value) or is_python_time(value)):
+        if not (key in frames or key in scalars or is_scalar(value)):
             raise TypeError(
                 f"{request.path(key)} is a {type(value).__name__}, which has no partitions to line up with "
                 "those of a Dask DataFrame. Make it a column, or convert it with dd.from_pandas"

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, Array, type_of_number
-from gompute_py.core.numbers import is_python_time
+from gompute_py.core.dtypes import BOOL, Array
+from gompute_py.core.numbers import is_scalar
 from gompute_py.core.recipes import as_tuple
 from gompute_py.device.host_arrays import cast_safely
 from gompute_py.device.reader import as_array
@@ -40,7 +40,7 @@ def _arrays(request: Request) -> dict[Key, Array]:
         if hasattr(value, "__array__")
         else as_array(value, declared.get(key), request.path(key))
         for key, value in request.elements.items()
-        if isinstance(key, int) and not (type_of_number(value) or is_python_time(value))
+        if isinstance(key, int) and not is_scalar(value)
     }
     shape = broadcast_shape({request.name_of(key): array for key, array in arrays.items()}, [], request.name)
     return {key: np.broadcast_to(array, shape) for key, array in arrays.items()}

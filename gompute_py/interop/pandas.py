@@ -17,9 +17,8 @@ from gompute_py.core.dtypes import (
     F16,
     F32,
     Array,
-    type_of_number,
 )
-from gompute_py.core.numbers import is_python_time
+from gompute_py.core.numbers import is_scalar
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.tables import Index
 from gompute_py.device.reader import as_array
@@ -178,7 +177,7 @@ def _spread(request: Request, keys: set[Key], shape: tuple[int, ...]) -> dict[Ke
             shape,
         )
         for k in keys
-        if not (type_of_number(value := request.elements[k]) or is_python_time(value))
+        if not is_scalar(value := request.elements[k])
     }
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from gompute_py.api.kernels import Opening
-from gompute_py.core.dtypes import BOOL, Array, type_of_number
-from gompute_py.core.numbers import is_python_time
+from gompute_py.core.dtypes import BOOL, Array
+from gompute_py.core.numbers import is_scalar
 from gompute_py.core.spec import definition_of
 from gompute_py.device.parameters import pack
 from gompute_py.device.reader import Reader
@@ -66,7 +66,7 @@ def _check(request: Request, given: dict[Key, Any], cls: type) -> None:
         if key not in request.elements and isinstance(value, cls):
             raise TypeError(f"{request.path(key)} has one value for the whole call. Make it an input instead")
     for key, value in request.elements.items():
-        if not (isinstance(value, cls) or type_of_number(value) or is_python_time(value)):
+        if not (isinstance(value, cls) or is_scalar(value)):
             raise TypeError(
                 f"{request.path(key)} is a {type(value).__name__}, and must be an expression or a number "
                 "beside an expression. Make it a column"

@@ -91,12 +91,15 @@ def python_function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+open_capsule = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+
 def _address_of(symbol: str, objects: Mapping[str, object]) -> int:
     if symbol.startswith(_PREFIX):
         return id(objects[symbol.removeprefix(_PREFIX)])
     if symbol in _NUMPY_FUNCTIONS:
-        opened = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        return ctypes.c_size_t.from_address(opened(_ARRAY_API, None) + 8 * _NUMPY_FUNCTIONS[symbol]).value
+        table = open_capsule(_ARRAY_API, None)
+        return ctypes.c_size_t.from_address(table + 8 * _NUMPY_FUNCTIONS[symbol]).value
     if IS_WINDOWS and symbol in _LIBRARY_CALLS:
         with COMPILE_LOCK:
             return _load_adapters()[symbol]

@@ -1,7 +1,6 @@
 """A bundle of format 3 opens whole in this release, under this Python, and runs with no compiler."""
 
 import hashlib
-import platform
 
 import numpy as np
 import pytest
@@ -19,14 +18,6 @@ SHAPES = (5, 7), (3, 300), (300, 3), (1, 5000)
 @pytest.fixture
 def kernels(project, monkeypatch):
     return load_without_a_compiler(FIXTURE, project, monkeypatch)
-
-
-@pytest.fixture
-def on(kernels, drivers, backend):
-    if backend == "cpu" and platform.machine() != "x86_64":
-        pytest.skip("the fixture has no image for this processor")
-    drivers["hip"].configure(devices=["gfx1100"])
-    return lambda name: g.Kernel(g.bundled(kernels)[name], backend)
 
 
 def grid(shape):

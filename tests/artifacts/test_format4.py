@@ -3,7 +3,6 @@
 import datetime
 import hashlib
 import importlib
-import platform
 
 import numpy as np
 import pytest
@@ -20,14 +19,6 @@ X = np.arange(12, dtype=g.f32).reshape(3, 4)
 @pytest.fixture
 def kernels(project, monkeypatch):
     return load_without_a_compiler(FIXTURE, project, monkeypatch)
-
-
-@pytest.fixture
-def on(kernels, drivers, backend):
-    if backend == "cpu" and platform.machine() != "x86_64":
-        pytest.skip("the fixture has no image for this processor")
-    drivers["hip"].configure(devices=["gfx1100"])
-    return lambda name: g.Kernel(g.bundled(kernels)[name], backend)
 
 
 def test_the_fixture_is_the_first_file_of_its_format():

@@ -19,6 +19,9 @@ from gompute_py.ir.graph import Graph
 
 MAX_INSTRUCTIONS = 20_000
 EXCEPTION = "$exception"  # the variable that takes an exception to its handler
+_PLAIN_OPCODES = bytes(
+    dis.opmap.get(name.replace("_BORROW", ""), k) for k, name in enumerate(dis.opname[:256])
+)
 
 
 @dataclass(frozen=True)
@@ -194,9 +197,8 @@ def _reads_and_writes(block: Any) -> tuple[set[str], set[str]]:
 
 def _without_borrowing(code: CodeType) -> CodeType:
     """Spell each load of a variable one way. Python 3.14 has a second, which spares a reference count."""
-    plain = bytes(dis.opmap.get(name.replace("_BORROW", ""), k) for k, name in enumerate(dis.opname[:256]))
     raw = bytearray(code.co_code)
-    raw[::2] = raw[::2].translate(plain)
+    raw[::2] = raw[::2].translate(_PLAIN_OPCODES)
     return code.replace(co_code=bytes(raw))
 
 
