@@ -51,6 +51,7 @@ from gompute_py.mathlib.random.generator import Random
 from gompute_py.ops.bincount import bincount
 from gompute_py.ops.fuse import fuse
 from gompute_py.ops.gather import gather
+from gompute_py.ops.grad import grad
 from gompute_py.ops.histogram import histogram
 from gompute_py.ops.index import index
 from gompute_py.ops.map import map
@@ -105,6 +106,7 @@ __all__ = [
     "fma",
     "fuse",
     "gather",
+    "grad",
     "i8",
     "i16",
     "i32",

@@ -19,7 +19,10 @@ ADAPTERS = {
     "dask": ("dask", {"DaskMethodsMixin"}),
     "ma": ("numpy", {"MaskedArray"}),
     "ufunc": ("", set()),  # It takes every other class that has its own `__array_ufunc__`.
+    "autodiff.torch": ("torch", {"Tensor"}),
+    "autodiff.jax": ("jax", {"ArrayImpl", "Tracer"}),
 }
+FRAMEWORKS = "autodiff.torch", "autodiff.jax"  # These two leave a plain array to the ordinary checks.
 _BY_CLASS = {(package, cls): name for name, (package, classes) in ADAPTERS.items() for cls in classes}
 _SERVICES = {
     "adapt": "gompute_py.interop.request:adapt",
@@ -37,7 +40,8 @@ def service(name: str) -> Any:
 
 def _find_adapter(cls: type) -> str | None:
     for base in cls.__mro__:
-        if name := _BY_CLASS.get((str(base.__module__).partition(".")[0], base.__name__)):
+        package = str(base.__module__).partition(".")[0]
+        if name := _BY_CLASS.get((package.replace("jaxlib", "jax"), base.__name__)):
             return name
     return "ufunc" if overrides_ufuncs(cls) else None
 
@@ -75,7 +79,8 @@ def try_adapters(
     """
     found = set(map(adapter_for, map(type, (*inputs, *params.values()))))
     if out is not None:  # The other adapters do not write, and so leave `out` to the ordinary checks.
-        found |= {"ma", "ufunc"} & set(map(adapter_for, map(type, out if isinstance(out, tuple) else (out,))))
+        written = out if isinstance(out, tuple) else (out,)
+        found |= {"ma", "ufunc", "autodiff.torch"} & set(map(adapter_for, map(type, written)))
     for library in filter(found.__contains__, ADAPTERS):
         if (result := service("adapt")(library, function, spec, inputs, out, params)) is not NotImplemented:
             return result

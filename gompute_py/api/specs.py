@@ -10,6 +10,7 @@ from gompute_py.api import introspection
 from gompute_py.api.plugins import service, try_adapters
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.core.declaration import Declaration, declare
+from gompute_py.core.derived import GENERATED_FILES
 from gompute_py.core.dtypes import DType
 from gompute_py.core.numbers import whole_number
 from gompute_py.core.recipes import Recipe, unchanged
@@ -75,7 +76,7 @@ class KernelSpec(Spec):
         definition = Definition(function, self.__name__, declaration, recipe)
         self._definition: Operation = kind(self, definition, int(block_size), dtypes)
         chosen = name not in (None, kind.constructor)
-        self._definition.named = chosen and function.__code__.co_filename != "<fuse>"
+        self._definition.named = chosen and function.__code__.co_filename not in GENERATED_FILES
         self._runner = SpecRunner(self._definition)
         self._calls = self._runner.plans[CALL]
         self._plans = self._calls.plans
@@ -195,6 +196,10 @@ class BareSpec(KernelSpec):
         if is_alone and (isinstance(inputs[0], FunctionType | KernelSpec) or wrapped_attribute(inputs[0])):
             return over_elements(type(self._definition), inputs[0], self._options, self._definition.recipe)
         return super()._check(inputs, out, params)
+
+
+def runner_of_spec(spec: KernelSpec) -> SpecRunner:
+    return spec._runner  # noqa: SLF001 (the one door to a spec's runner)
 
 
 def inherit_dtypes(options: Options, source: KernelSpec) -> Options:

@@ -118,10 +118,17 @@ class BundleLookup:
     """
 
     def __init__(
-        self, spec: object, scopes: Sequence[Scope], builds: Builds, declared: Sequence[Signature]
+        self,
+        spec: object,
+        suffix: str,
+        scopes: Sequence[Scope],
+        builds: Builds,
+        declared: Sequence[Signature],
     ) -> None:
-        self._builds = builds
-        self._scope, self._names = home_of(spec, scopes)
+        """With a `suffix`, this is the view of a spec that is derived from `spec`."""
+        self._builds, self._is_derived = builds, bool(suffix)
+        self._scope, names = home_of(spec, scopes)
+        self._names = [name + suffix for name in names]
         self._bundle: Bundle | None = None
         self._variants: Mapping[str, Variant] = {}
         self._fresh: dict[Signature, Variant | None] = {}
@@ -163,6 +170,11 @@ class BundleLookup:
             self._adopt(signature, variant if fresh else None)
         return self._fresh[signature]
 
+    def suffixes(self) -> list[str]:
+        """Return the suffix of each spec in the bundle that is derived from this one."""
+        held = self._bundle.kernels if self._bundle else ()
+        return [key.removeprefix(name) for name in self._names for key in held if key.startswith(f"{name}.")]
+
     @property
     def decides(self) -> bool:
         """Whether a GPU is limited to the bundle's code, because the bundle was built without `jit`."""
@@ -178,6 +190,11 @@ class BundleLookup:
             return None
         if self._variants:
             fix = self._advise_rebuild()
+        elif self._is_derived:
+            fix = (
+                f"To train with it, give {module_name(self._scope)} a public g.grad of it for every input "
+                f"that needs a gradient, and every parameter that is a tensor. {self._advise_rebuild()}"
+            )
         else:
             module = module_name(self._scope)
             fix = (

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from gompute_py.api.specs import KernelSpec
 from gompute_py.artifacts.lookup import ignoring_bundles
-from gompute_py.build.modules import public_specs, resolve_module
+from gompute_py.build.modules import public_specs, resolve_module, with_training_specs
 from gompute_py.core.spec import definition_of
 
 
@@ -47,7 +47,7 @@ def find_exports(module: ModuleType) -> dict[str, KernelSpec]:
     faults += filter(None, (_find_missing_types(name, spec) for name, spec in specs.items()))
     if faults:
         raise ValueError("\n".join(f"{module.__name__}: {fault}" for fault in faults))
-    return specs
+    return with_training_specs(specs)
 
 
 def _find_missing_types(name: str, spec: KernelSpec) -> str | None:

@@ -13,6 +13,7 @@ from gompute_py.api.specs import KernelSpec
 from gompute_py.artifacts.lookup import REQUIRED, home_of, open_module_bundle
 from gompute_py.core.errors import BrokenBuildError
 from gompute_py.core.spec import definition_of
+from gompute_py.ops.derived import derivable_of, find_derivation
 
 
 def resolve_module(module: object) -> ModuleType:
@@ -79,6 +80,24 @@ def public_specs(module: ModuleType) -> dict[str, KernelSpec]:
         if isinstance(spec := scope.get(name), KernelSpec)
         and home_of(spec, definition_of(spec).scopes)[0] is scope
     }
+
+
+def with_training_specs(specs: dict[str, KernelSpec]) -> dict[str, KernelSpec]:
+    """Return a module's public specs, and those that training needs for each `g.grad` among them.
+
+    The `g.grad` of a function also stands for the sums and the means of that function.
+    """
+    found = dict(specs)
+    for source, derivation in filter(
+        None, (find_derivation(definition_of(s).function) for s in specs.values())
+    ):
+        for name, spec in specs.items():
+            operation = definition_of(spec)
+            is_alike = operation.function is definition_of(source).function and operation.is_differentiable
+            if is_alike and operation.declared_signatures():
+                derived = derivable_of(spec).training_specs(derivation.targets)
+                found |= {name + definition_of(each).bundled_as[1]: each for each in derived}
+    return found
 
 
 class _Kernels(dict[str, Any]):

@@ -16,6 +16,12 @@ class Definition:
         self.function, self.name, self.declaration, self.recipe = function, name, declaration, recipe
         self.captures: Any = None  # a `Captures`, from the spec's first use on
 
+    def evaluate_derived(
+        self, derivation: Any, inputs: tuple[Any, ...], weights: tuple[Any, ...], params: dict[str, Any]
+    ) -> Any:
+        """Return one element's result of a `Derivation` in plain Python."""
+        raise NotImplementedError
+
 
 _Definition = TypeVar("_Definition", bound=Definition, covariant=True)
 

@@ -52,6 +52,7 @@ class Mode(NamedTuple):
     rule: str = "plan"  # the name of the operation's method
     allocates: bool = False
     waits: bool = True
+    may_copy: bool = False  # whether a call that does not wait may still cast and copy, in scratch memory
 
 
 CALL, RUN, LAUNCH = Mode(allocates=True), Mode(), Mode(waits=False)
@@ -216,7 +217,15 @@ class Dispatcher:
         queue = None if mode.waits else queue_for(traced_stream, context)
 
         def check(trace: Trace, arguments: Sequence[Any], fits: bool) -> tuple[Call, Any]:
-            call = Call(operation.name, context, trace, queue, recorder=recorder, on_device=on_device)
+            call = Call(
+                operation.name,
+                context,
+                trace,
+                queue,
+                recorder=recorder,
+                on_device=on_device,
+                may_copy=mode.may_copy,
+            )
             call.load, call.allocates, call.fits = self.load, mode.allocates, fits
             call.find_report = partial(self._find_report, report, trace, mode, arguments)
             return call, rule(call, *arguments)

@@ -132,6 +132,7 @@ class Operation(TypedDefinition):
         check_size(self.name, [kind for kind in self.declaration.params.values() if is_concrete(kind)])
         self.builds = Builds(spec)
         self.scopes = constructing_scopes()
+        self.bundled_as = spec, ""  # A bundle lists it under that spec's name, with this suffix.
         self.pickled: tuple[Captures, Any] | None = None  # its last pickle by value, and the captures in it
 
     # The rules of a call.
@@ -258,6 +259,16 @@ class Operation(TypedDefinition):
         """Return what a chunk needs of the chunks around it."""
         return Halo({}, False)
 
+    @property
+    def is_traceable(self) -> bool:
+        """Whether torch and JAX can record a call. If so, the operation is an `ops.derived.Derivable`."""
+        return False
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether its results are those of its function, or their sums or means, and so have a derivative."""
+        return False
+
     # Code.
 
     def snapshot(self) -> Captures:
@@ -283,7 +294,7 @@ class Operation(TypedDefinition):
     def find_bundle(self) -> BundleLookup:
         """Look at the module's bundle anew, as each handle does."""
         self.snapshot()
-        return BundleLookup(self.spec, self.scopes, self.builds, self.declared_signatures())
+        return BundleLookup(*self.bundled_as, self.scopes, self.builds, self.declared_signatures())
 
     def check_and_find_bundle(self) -> BundleLookup:
         """Refuse the platform or the function before any backend is tried, since neither is its fault."""

@@ -13,6 +13,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gompute_py.core.declaration import call_signature, read_signature
+from gompute_py.core.derived import GENERATED_FILES
 from gompute_py.core.dtypes import ELEMENT_TYPES, WEAK_TYPES, type_of_number
 from gompute_py.core.overrides import NUMBER_METHODS, changes_arithmetic, number_in, overridden_names
 from gompute_py.core.params import enum_code, field_names
@@ -29,9 +30,9 @@ from gompute_py.fingerprint.origins import (
 
 
 def is_generated(function: FunctionType) -> bool:
-    """Return whether `fuse` or `dataclass` wrote a function, whose code then follows from other facts."""
+    """Return whether we or `dataclass` wrote a function, whose code then follows from other facts."""
     code = function.__code__
-    return code.co_filename == "<fuse>" or code.co_qualname.startswith("__create_fn__.")
+    return code.co_filename in GENERATED_FILES or code.co_qualname.startswith("__create_fn__.")
 
 
 def has_own_code(value: object) -> TypeGuard[FunctionType]:
@@ -43,7 +44,8 @@ def has_own_code(value: object) -> TypeGuard[FunctionType]:
 
 def has_own_globals(value: object) -> TypeGuard[FunctionType]:
     """Return whether a value is a function whose globals the user can change."""
-    return has_own_code(value) or (isinstance(value, FunctionType) and value.__code__.co_filename == "<fuse>")
+    is_written = isinstance(value, FunctionType) and value.__code__.co_filename in GENERATED_FILES
+    return is_written or has_own_code(value)
 
 
 class Describer:

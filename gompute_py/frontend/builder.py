@@ -18,6 +18,7 @@ from gompute_py.core.spec import Spec
 from gompute_py.frontend.heap import Heap, Ref
 from gompute_py.frontend.values import Scalar, Struct, Value, strong
 from gompute_py.ir.builder import ProgramBuilder
+from gompute_py.ir.cues import Cue, Model
 from gompute_py.ir.expansion import MIN_CALLED, Library, build_math
 from gompute_py.ir.math_functions import Math
 from gompute_py.ir.notices import Notice
@@ -111,6 +112,8 @@ class Builder(ProgramBuilder, ABC):
         self.effects = 0  # how many faults, exceptions and warnings have been built
         self.has_transposed = False  # After that, an array's order in memory may not be NumPy's.
         self.fields_read: set[tuple[DType, str]] = set()  # each with the type of its record
+        self.derivatives = 0  # how many differentiated calls have been begun
+        self.is_differentiating = False  # whether one of them is being built
         self.library = library
 
     @abstractmethod
@@ -238,6 +241,18 @@ class Builder(ProgramBuilder, ABC):
         if slot not in self.slots:
             self.slots[slot] = self.leaf(Op.SLOT, slot, slot.dtype)
         return self.slots[slot]
+
+    def cue(self, cue: Cue, value: Scalar, *others: Node) -> Scalar:
+        """Return a number with a note for `ir.differentiation` on each of its parts."""
+        nodes = (self.append(Node(Op.CUE, part.dtype, (part, *others), cue)) for part in value.parts)
+        return Scalar(value.type, tuple(nodes))
+
+    def sloped_as(self, value: Scalar, model: Callable[[], Scalar]) -> Scalar:
+        """Return a number with the derivatives of a model, which is built only if they may be needed."""
+        if not self.is_differentiating:
+            return value
+        pairs = zip(value.parts, model().parts, strict=True)
+        return Scalar(value.type, tuple(self.cue(Model(), strong(own), other).node for own, other in pairs))
 
     def math(self, function: Math, *args: Node) -> Value:
         """Return a math function's result as a strong number, or its two results as a tuple."""

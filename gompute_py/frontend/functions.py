@@ -86,7 +86,7 @@ from gompute_py.frontend.values import (
     weak,
     weakened,
 )
-from gompute_py.ir.math_functions import signatures
+from gompute_py.ir.math_functions import Math, signatures
 from gompute_py.ir.program import Op, Update
 from gompute_py.mathlib import catalog, formats
 
@@ -337,8 +337,19 @@ def _clip(b: Builder, a: Value, a_min: Value = None, a_max: Value = None, **name
                 bound = within(bound, limit)
             elif kind.dtype.itemsize < 8:
                 bound = b.call(within, bound, limit)
-        a = ufuncs.apply(b, ufunc, a, bound, name="np.clip")
+        a = _bounded(b, ufunc, a, bound)
     return a
+
+
+def _bounded(b: Builder, ufunc: np.ufunc, a: Value, bound: Value) -> Value:
+    """Apply one of the bounds of `np.clip`. As in torch, a value that is on it keeps all of its slope."""
+    result, beyond = (
+        ufuncs.apply(b, ufunc, a, bound, name="np.clip"),
+        np.less if ufunc is np.maximum else np.greater,
+    )
+    if result.type.kind != "f":
+        return result
+    return b.sloped_as(result, lambda: choose(b, ufuncs.apply(b, beyond, a, bound).node, bound, a, "np.clip"))
 
 
 def _float_function(name: str, loop: ufuncs.Loop | np.ufunc, b: Builder, *xs: Value) -> Value:
@@ -360,7 +371,7 @@ def _log(b: Builder, x: Value, base: Value = None, /) -> Value:
 
 
 def _hypot(b: Builder, first: Value, /, *rest: Value) -> Value:
-    result = _float_function("math.hypot", np.fabs, b, first)
+    result = _float_function("math.hypot", np.positive if rest else np.fabs, b, first)
     for x in rest:
         result = _float_function("math.hypot", np.hypot, b, result, x)
     return result
@@ -452,7 +463,9 @@ def _handlers() -> dict[Any, Handler]:
         intrinsics.fma: _with_arity(3, partial(_float_function, "g.fma", ufuncs.native(Op.FMA))),
         formats.in_any_lane: _in_any_lane,
         formats.lookup: _lookup,
+        formats.operation: lambda b, name, x, /: b.math(Math[name], x.node),
         formats.rarely: _rarely,
+        formats.sloped_as: lambda b, value, model, /: b.sloped_as(value, lambda: model),
         store: partial(tables.update, Update.STORE),
         claim: partial(tables.update, Update.MAX),
     }

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from gompute_py.core.declaration import call_signature
 from gompute_py.core.dtypes import DType
@@ -14,6 +14,8 @@ from gompute_py.frontend.objects import lift
 from gompute_py.frontend.results import as_declared, as_input
 from gompute_py.frontend.rows.kernels import call_kernel, can_call, require_cores
 from gompute_py.frontend.values import Refusal, Value, kind_of, kinds_among
+
+Input: TypeAlias = tuple[str, Value, DType | None]  # a name, a value, and any dtype that is declared for it
 
 
 def bind_call(
@@ -32,6 +34,21 @@ def call_spec(b: Builder, spec: Spec, args: tuple[Value, ...], keywords: dict[st
     definition = definition_of(spec)
     if not (definition.inlines or can_call(b, definition)):
         raise Refusal(f"{spec.__name__} works on whole arrays. Only a map can be called in a kernel.")
+    given, params = bind_spec(b, spec, args, keywords)
+    values = [value for _, value, _ in given]
+    if definition.inlines and (kinds := [kind for kind in kinds_among(values) if kind is not Record]):
+        return kinds[0].mapped(b, partial(_call_on_items, spec, list(params)), values, list(params.values()))
+    inputs = cast_inputs(b, spec, given)
+    require_cores(b, definition, inputs)
+    with b.inside(spec):
+        return call_kernel(b, definition, inputs, params)
+
+
+def bind_spec(
+    b: Builder, spec: Spec, args: tuple[Value, ...], keywords: dict[str, Value]
+) -> tuple[list[Input], dict[str, Value]]:
+    """Return a call's inputs as they were given, and its parameters as the spec declares them."""
+    definition = definition_of(spec)
     declared, signature = definition.declaration, call_signature(definition.function)
     # A function from `guvectorize` also has arguments for its outputs, which its caller does not pass.
     own = [
@@ -47,13 +64,11 @@ def call_spec(b: Builder, spec: Spec, args: tuple[Value, ...], keywords: dict[st
         name, dtype = declared.rest
         given += ((name, lift(b, value), dtype) for value in arguments[name])
     params = {name: as_declared(b, lift(b, arguments[name]), kind) for name, kind in declared.params.items()}
-    values = [value for _, value, _ in given]
-    if definition.inlines and (kinds := [kind for kind in kinds_among(values) if kind is not Record]):
-        return kinds[0].mapped(b, partial(_call_on_items, spec, list(params)), values, list(params.values()))
-    inputs = [_input(b, f"'{name}' of {spec.__name__}", value, dtype) for name, value, dtype in given]
-    require_cores(b, definition, inputs)
-    with b.inside(spec):
-        return call_kernel(b, definition, inputs, params)
+    return given, params
+
+
+def cast_inputs(b: Builder, spec: Spec, given: Sequence[Input]) -> list[Value]:
+    return [_input(b, f"'{name}' of {spec.__name__}", value, dtype) for name, value, dtype in given]
 
 
 def _call_on_items(

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 
 from gompute_py import mathlib
 from gompute_py.core.declaration import read_signature
+from gompute_py.core.derived import DERIVED_FILE, derived_result
 from gompute_py.core.dtypes import F64
 from gompute_py.core.errors import CompileError, OperandError
 from gompute_py.core.params import field_names
@@ -21,6 +22,7 @@ from gompute_py.fingerprint.origins import is_users, wrapped_attribute
 from gompute_py.frontend.builder import PathEnds
 from gompute_py.frontend.constructs import arrays, dicts, exceptions, instances, lists
 from gompute_py.frontend.constructs.outside import lift_contents, unwrapped
+from gompute_py.frontend.derivatives import call_derived
 from gompute_py.frontend.flow.budget import Budget
 from gompute_py.frontend.flow.expressions import Expressions
 from gompute_py.frontend.flow.frames import Closure, Frame, LoopTypes, Walk
@@ -99,11 +101,14 @@ class Interpreter(Expressions):
         self.stop_at: FunctionType | None = None  # A call of it ends the pass.
         self.variable_types: dict[str, dict[str, list[str]]] = {}  # by function, then by variable
         self.float64_places: dict[Node, tuple[CodeType, int]] = {}  # the user's line of each node with an f64
+        self.derived_places: dict[Node, tuple[CodeType, int]] = {}  # and of each that may be differentiated
 
     def append(self, node: Node) -> Node:
         self.spend(1)
         if self._own_frames and any(value.dtype == F64 for value in (node, *node.args)):
             self.float64_places[node] = self._own_frames[-1].code, self._own_frames[-1].line
+        if self._own_frames and self.is_differentiating:
+            self.derived_places[node] = self._own_frames[-1].code, self._own_frames[-1].line
         return super().append(node)
 
     def spend(self, steps: int) -> None:
@@ -118,6 +123,8 @@ class Interpreter(Expressions):
             raise Refusal(_CHANGED.format(f"{cls.__name__}.{name}"))
 
     def call(self, function: Value, /, *args: Value, **keywords: Value) -> Value:
+        if function is derived_result:
+            return call_derived(self, *args, **keywords)
         if (result := call_on_rows(self, function, args, keywords)) is not NotImplemented:
             return result
         if args and arrays.is_sequence(args[0]) and (formula := FORMULAS.get(id(function))):
@@ -225,6 +232,8 @@ class Interpreter(Expressions):
             result = Walk(self, frame, self, self._loop_types, finish).run()
             return result if frame.yielded is None else consume(self, frame.yielded)
         except (Refusal, ProgramTooLarge) as refusal:
+            if frame.code.co_filename == DERIVED_FILE:
+                raise
             if not is_own:
                 raise (Refusal if isinstance(refusal, Refusal) else ProgramTooLarge)(
                     str(refusal)
@@ -339,7 +348,7 @@ class Interpreter(Expressions):
         return [*(frame.variables for frame in self._frames), self.heap.cells]
 
     def where(self) -> list[tuple[CodeType, int]]:
-        return [(frame.code, frame.line) for frame in self._frames]
+        return [(f.code, f.line) for f in self._frames if f.code.co_filename != DERIVED_FILE]
 
     def unroll_loops(self, most: int, since: Ref | None = None) -> bool:
         types, trips = self._loop_types, 1
@@ -446,7 +455,8 @@ def _static_key(value: Value) -> Hashable:
 
 
 def _in_library(frame: Frame) -> bool:
-    return (frame.function.__module__ or "").startswith(mathlib.__name__)
+    is_derived = frame.code.co_filename == DERIVED_FILE
+    return is_derived or (frame.function.__module__ or "").startswith(mathlib.__name__)
 
 
 @lru_cache(maxsize=1024)

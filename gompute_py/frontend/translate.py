@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gompute_py.core import recipes
 from gompute_py.core.declaration import Signature, is_array_input
+from gompute_py.core.derived import DERIVED_FILE
 from gompute_py.core.dtypes import ScalarType
 from gompute_py.core.errors import CompileError
 from gompute_py.core.recipes import unchanged
@@ -63,9 +64,13 @@ def translate(spec: Spec, signature: Signature, recorder: Recorder, stage: Stage
         message, cls = "the kernel nests too deeply. Flatten its helpers or its loops.", CompileError
     # The fault is at no one line, so the message points to a function of the user's, if there is one.
     for function in (getattr(definition.recipe, "combine", None), definition.function):
-        if isinstance(function, FunctionType) and function is not unchanged:
+        if isinstance(function, FunctionType) and not _is_ours(function):
             raise located(message, [(function.__code__, function.__code__.co_firstlineno)], cls)
     raise cls(f"{spec.__name__}: {message}")
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function is unchanged or function.__code__.co_filename == DERIVED_FILE
 
 
 def find_obstacles(spec: Spec, signature: Signature, recorder: Recorder) -> list[str]:

@@ -1,6 +1,6 @@
 """NumPy's ufuncs on scalars. NumPy itself picks the types; this table says how to compute in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -22,9 +22,11 @@ from gompute_py.frontend.values import (
     strong,
 )
 from gompute_py.ir import integers
+from gompute_py.ir.cues import Opaque
 from gompute_py.ir.math_functions import Math
 from gompute_py.ir.program import Node, Op
 from gompute_py.mathlib import basic, catalog, neighbours, whole_numbers
+from gompute_py.mathlib.complexes import slopes as complex_slopes
 
 # Takes the builder and operands of the loop's types. Only those in `_KEEPING_HALF` ever get an f16.
 Loop: TypeAlias = Callable[..., Value]
@@ -60,10 +62,22 @@ def on_parts(function: catalog.Implementation) -> Loop:
     """Return the loop for a function that takes complex numbers as parts, and may return one as a pair."""
 
     def loop(b: Builder, *xs: Scalar) -> Value:
-        result = from_library(function)(b, *(part for x in xs for part in split_complex(x).items))
-        return join_complex(*result.items) if isinstance(result, Struct) else result
+        parts = [part for x in xs for part in split_complex(x).items]
+        result = from_library(function)(b, *parts)
+        return with_complex_slopes(b, function, parts, result) if isinstance(result, Struct) else result
 
     return loop
+
+
+def with_complex_slopes(b: Builder, function: Any, operands: Sequence[Scalar], pair: Struct) -> Scalar:
+    """Return a function's result as a complex number, which has a derivative only if that is known."""
+    result = join_complex(*pair.items)
+    if not b.is_differentiating or function in complex_slopes.SMOOTH:
+        return result
+    if model := complex_slopes.MODELS.get(function):
+        return b.sloped_as(result, lambda: join_complex(*b.call(model, *operands).items))
+    reason = f"it comes from the complex {function.__name__}. Write that with its real and imaginary parts"
+    return b.cue(Opaque(reason), result, *(x.node for x in operands))
 
 
 def _item(loop: Loop, index: int) -> Loop:

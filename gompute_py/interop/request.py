@@ -54,6 +54,11 @@ class Request(NamedTuple):
         return self.operation.options_among(self.params)
 
     @property
+    def arguments(self) -> dict[Any, Any]:
+        """The inputs by position, and the keywords by name."""
+        return dict(enumerate(self.inputs)) | self.params
+
+    @property
     def elements(self) -> dict[Any, Any]:
         """The arrays whose axes correspond: the inputs by position, and any mask as "where"."""
         given = enumerate(self.inputs[(first := self.operation.whole_inputs) :], first)

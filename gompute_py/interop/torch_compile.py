@@ -1,13 +1,14 @@
-"""Makes each call of ours a graph break in `torch.compile`, which would otherwise trace into it.
+"""Keeps `torch.compile` from tracing into our code, and tells it which calls it can put into a graph.
 
-`torch.compiler.disable` would do that, but it needs torch to be imported, and slows every call. So this
+`torch.compiler.disable` would do the first, but it needs torch to be imported, and slows every call. So this
 module waits until torch imports its compiler, and then marks our functions in place.
 """
 
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType
+from importlib import import_module
+from types import FunctionType, ModuleType
 from typing import Any
 
 _COMPILER = "torch._dynamo"
@@ -37,20 +38,40 @@ def _exclude(items: Iterable[Any]) -> None:
             frames.set_code_exec_strategy(function.__code__, skip_with_callees)
 
 
+def _introduce(items: list[Any]) -> None:
+    _exclude(items)
+    # Another version of torch must still import. Each of our calls is then a graph break.
+    with suppress(AttributeError, ImportError, TypeError, ValueError):
+        import_module("gompute_py.interop.autodiff.torch_dynamo").register()
+
+
 class _Watcher:
-    """An import finder that finds nothing, and only notices when torch's compiler is imported."""
+    """An import finder that leaves the finding to the others, and acts once torch's compiler has loaded."""
 
     def __init__(self, items: list[Any]) -> None:
         self._items = items
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == _COMPILER:
-            _exclude(self._items)
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != _COMPILER:
+            return None
+        others = (
+            finder.find_spec(name, path, target) for finder in sys.meta_path if type(finder) is not _Watcher
+        )
+        if found := next(filter(None, others), None):
+            load = (loader := found.loader).exec_module  # type: ignore[union-attr]
+
+            def load_and_introduce(module: ModuleType) -> None:
+                load(module)
+                if module.__name__ == _COMPILER:
+                    _introduce(self._items)
+
+            vars(loader)["exec_module"] = load_and_introduce
+        return found
 
 
 def exclude_from_tracing(items: list[Any]) -> None:
     """Keep `torch.compile` out of these functions and classes, whenever it is first imported."""
     if _COMPILER in sys.modules:
-        _exclude(items)
+        _introduce(items)
     else:
         sys.meta_path.insert(0, _Watcher(items))

@@ -16,16 +16,16 @@ import numpy as np
 
 from gompute_py.core.dtypes import DType
 from gompute_py.ir.builder import ProgramBuilder
+from gompute_py.ir.copying import Copier
 from gompute_py.ir.dead_code import remove_unused
 from gompute_py.ir.finishing import finish
-from gompute_py.ir.folding import FOLDABLE
 from gompute_py.ir.graph import Graph
-from gompute_py.ir.math_functions import Math, result_types
-from gompute_py.ir.program import Block, Branch, Jump, Node, Op, Program, Reduction, Stage, Sweep
+from gompute_py.ir.math_functions import Math, Slopes, result_types
+from gompute_py.ir.program import Block, Node, Op, Program, Reduction, Stage, Sweep
 from gompute_py.ir.splitting import is_long, split
 
 # Returns the program that computes a function of these operand types. Input k is operand k.
-Library: TypeAlias = Callable[[Math, tuple[DType, ...]], Program]
+Library: TypeAlias = Callable[[Math | Slopes, tuple[DType, ...]], Program]
 
 MAX_COPIED = 256  # the operations that a program may gain from second and later copies of functions
 MIN_CALLED = 16  # A function with fewer operations costs no more than a call does.
@@ -68,7 +68,7 @@ def _expand(program: Program, library: Library, known: dict[Hashable, Program]) 
         known[code] = known.get(code) or _expand_alone(code, library, known)
     b = ProgramBuilder()
     calls = {node: known[code] for node, code in called.items()}
-    b.close(_Copier(b, library, calls=calls, sweeps=sweeps).copy(program))
+    b.close(_Expander(b, library, calls=calls, sweeps=sweeps).copy(program))
     return split(finish(replace(expanded, entry=b.entry)), known)
 
 
@@ -79,7 +79,7 @@ def _expand_sweep(sweep: Sweep, library: Library, known: dict[Hashable, Program]
 
 def _expand_alone(code: Program, library: Library, known: dict[Hashable, Program]) -> Program:
     b = ProgramBuilder()
-    b.close(_Copier(b, library).copy(code))
+    b.close(_Expander(b, library).copy(code))
     return split(finish(replace(code, entry=b.entry, stage=Stage.EXPANDED)), known)
 
 
@@ -120,14 +120,14 @@ def _specialised(library: Library, use: _Use) -> tuple[int, tuple[Node | None, .
         else b.constant(np.frombuffer(bits, dtype)[0], dtype)
         for k, (dtype, bits) in enumerate(zip(code.interface.inputs, constants, strict=True))
     ]
-    b.close(results := _Copier(b, library, args).copy(code))
+    b.close(results := _Expander(b, library, args).copy(code))
     remove_unused(graph := Graph(b.entry, Block.successors))
     size = sum(len(block.nodes) for block in graph.order)
     return size, tuple(result if result.op is Op.CONSTANT else None for result in results)
 
 
-class _Copier:
-    """Copies one program into a builder. `inputs` replace the program's own, if they are given.
+class _Expander(Copier):
+    """Copies one program, with the library's code in place of its math operations.
 
     `calls` holds the math operations that become calls, each with its function. `sweeps` holds the
     expanded form of each sweep.
@@ -141,86 +141,26 @@ class _Copier:
         calls: dict[Node, Program] | None = None,
         sweeps: dict[Sweep, Sweep] | None = None,
     ) -> None:
-        self._sweeps = sweeps or {}
-        self._b, self._library, self._inputs, self._calls = b, library, inputs, calls or {}
-        self._copies: dict[Node, Node] = {}
-        # For each block that is still to copy: the new blocks that lead to it, and the values that they pass.
-        self._arrivals: dict[Block, list[tuple[Block, tuple[Node, ...]]]] = defaultdict(list)
-        self._headers: dict[Block, Block] = {}  # the copy of each loop's header
-
-    def copy(self, program: Program) -> tuple[Node, ...]:
-        """Continue the builder's block with the program. Return its results, and leave its end open."""
-        b, graph = self._b, program.graph
-        self._arrivals[program.entry].append((b.block, ()))
-        ends = []
-        for block in graph.order:
-            if block not in self._arrivals:
-                continue  # only pruned branches lead here
-            self._enter(block, is_header=block in graph.loops)
-            self._copy_nodes(block)
-            args = self._read(block.exit.args)
-            if isinstance(block.exit, Jump):
-                self._jump(block.exit.target, args)
-            elif isinstance(block.exit, Branch):
-                self._branch(block.exit, args[0])
-            else:
-                ends.append((b.block, args))
-        ((b.block, results),) = ends
-        return results
+        super().__init__(b, inputs)
+        self._library, self._calls, self._sweeps = library, calls or {}, sweeps or {}
+        self._spliced: dict[tuple[Math, tuple[Node, ...]], tuple[Node, ...]] = {}  # those in this block
 
     def _enter(self, block: Block, is_header: bool) -> None:
-        arrivals = self._arrivals.pop(block)
-        if len(arrivals) == 1 and not is_header:
-            self._b.block, values = arrivals[0]
-        else:
-            values = tuple(Node(Op.MERGED, param.dtype) for param in block.params)
-            self._b.block = joined = Block(params=list(values))
-            for source, args in arrivals:
-                source.exit = Jump(joined, args)
-            if is_header:
-                self._headers[block] = joined
-        self._copies.update(zip(block.params, values, strict=True))
+        super()._enter(block, is_header)
+        self._spliced.clear()
 
-    def _copy_nodes(self, block: Block) -> None:
+    def _copy_node(self, node: Node, args: tuple[Node, ...]) -> Node:
         b = self._b
-        spliced: dict[tuple[Math, tuple[Node, ...]], tuple[Node, ...]] = {}
-        for node in block.nodes:
-            args = self._read(node.args)
-            if node.op in FOLDABLE:
-                copy = b.op(node.op, *args, to=node.dtype)
-            elif node.op is Op.SELECT:
-                copy = b.select(*args)
-            elif node.op is Op.LOOKUP:
-                copy = b.lookup(node.value, *args)
-            elif node in self._calls and not all(arg.op is Op.CONSTANT for arg in args):
-                copy = b.append(Node(Op.CALL, node.dtype, args, (self._calls[node], node.value[1])))
-            elif node.op is Op.MATH:
-                function, result = node.value
-                # A function's later results come from the copy that gave its first.
-                if result == 0 or (function, args) not in spliced:
-                    code = self._library(function, tuple(arg.dtype for arg in args))
-                    spliced[function, args] = _Copier(b, self._library, args).copy(code)
-                copy = spliced[function, args][result]
-            elif node.op in (Op.SWEEP, Op.FOLD):
-                copy = b.append(Node(node.op, node.dtype, args, (self._sweeps[node.value[0]], node.value[1])))
-            else:
-                copy = b.append(Node(node.op, node.dtype, args, node.value))
-            self._copies[node] = copy
-
-    def _jump(self, target: Block, args: tuple[Node, ...]) -> None:
-        if target in self._headers:
-            self._b.block.exit = Jump(self._headers[target], args)
-        else:
-            self._arrivals[target].append((self._b.block, args))
-
-    def _branch(self, branch: Branch, condition: Node) -> None:
-        if condition.op is Op.CONSTANT:
-            self._jump(branch.targets[0 if condition.value else 1], ())
-            return
-        for target, side in zip(branch.targets, self._b.branch(condition, rare=branch.rare), strict=True):
-            self._arrivals[target].append((side, ()))
-
-    def _read(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        """Return the copies of nodes. Leaves are never changed, so programs share them."""
-        copies, inputs = self._copies, self._inputs
-        return tuple(inputs[n.value[0]] if inputs and n.op is Op.INPUT else copies.get(n, n) for n in nodes)
+        if node in self._calls and not all(arg.op is Op.CONSTANT for arg in args):
+            return b.append(Node(Op.CALL, node.dtype, args, (self._calls[node], node.value[1])))
+        if node.op is Op.MATH:
+            function, result = node.value
+            # A function's later results come from the copy that gave its first.
+            if result == 0 or (function, args) not in self._spliced:
+                code = self._library(function, tuple(arg.dtype for arg in args))
+                self._spliced[function, args] = _Expander(b, self._library, args).copy(code)
+            copy: Node = self._spliced[function, args][result]
+            return copy
+        if node.op in (Op.SWEEP, Op.FOLD):
+            return b.append(Node(node.op, node.dtype, args, (self._sweeps[node.value[0]], node.value[1])))
+        return super()._copy_node(node, args)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from gompute_py.core.dtypes import F32, F64, I32, I64, U16, U64, DType
 
@@ -80,6 +81,24 @@ class Math(Enum):
     TO_HALF = auto()  # rounds an f64 to f16, and returns its bits as a u16
     PHILOX = auto()  # takes a block's number, a stream and a seed, and returns the block's halves, all as u64
 
+
+class Slopes(NamedTuple):
+    """The library's function that gives the partial derivatives of a math function's `result`.
+
+    It takes the operands and then that result, and returns a slope for each operand that is a float. It may
+    also return a bool for each of those, which is false where the result does not depend on that operand.
+    """
+
+    function: Math
+    result: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.name}_SLOPES"
+
+
+# The results that are constant between their jumps.
+STEPWISE = frozenset({Slopes(Math.SIGN), Slopes(Math.DIVMOD, 0), Slopes(Math.FREXP, 1)})
 
 _BINARY = frozenset(
     {Math.POW, Math.ATAN2, Math.HYPOT, Math.FMOD, Math.REMAINDER, Math.DIVMOD}

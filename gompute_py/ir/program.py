@@ -64,6 +64,7 @@ class Op(Enum):
     MATH = auto()  # value: (Math, which of its results); only the typed stage has it
     CALL = auto()  # value: (Program, which of its results); a block's calls with equal operands are one call
     MARK = auto()  # value: a Mark; only a program that the front end has not closed yet has it
+    CUE = auto()  # value: a Cue of `ir.cues`; as for MARK, a closed program has none
     LOAD = auto()  # from an i64 address, which is always valid; value: a Memory
     # These two are effects. They give no value.
     FAIL = auto()  # value: a Fault or a notice's code, which goes into the error word

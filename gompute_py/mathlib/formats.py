@@ -68,6 +68,19 @@ def in_any_lane(condition: Any) -> Any:
     return condition
 
 
+def sloped_as(value: Real, model: Real) -> Real:
+    """Return `value`, and give it the derivatives of `model`.
+
+    Code needs this if it steps through bits, or if it has a special case for one point of a smooth curve.
+    """
+    return value
+
+
+def operation(name: str, x: Real) -> Real:
+    """Return the `Math` function of this name as one operation. It exists only in kernels."""
+    raise NotImplementedError
+
+
 def pick(x: Real, pair: tuple[Any, Any]) -> Any:
     """Return the half of a constant in `tables` that serves the type of `x`."""
     return per_type(x, pair[0], pair[1])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.mathlib.formats import Integer, Real, like
+from gompute_py.mathlib.formats import Integer, Real, like, sloped_as
 
 
 def _bits(x: Real) -> Integer:
@@ -17,14 +17,15 @@ def nextafter(x: Real, y: Real) -> Real:
     stepped = np.where((y > x) == (x > 0), bits + 1, bits - 1).view(x.dtype)
     stepped = np.where(x == 0, np.copysign(like(bits, 1).view(x.dtype), y), stepped)
     # Between two zeros, C returns the second, and NumPy's f16 function the first.
-    return np.where((x != x) | (y != y), math.nan, np.where(x == y, x if x.itemsize == 2 else y, stepped))
+    stepped = np.where(x == y, x if x.itemsize == 2 else y, stepped)
+    return sloped_as(np.where((x != x) | (y != y), math.nan, stepped), np.where(x == y, 0, x))
 
 
 def spacing(x: Real) -> Real:
     """Return the step to the next float away from zero. As in NumPy, an f16 always steps upward."""
     upward = True if x.itemsize == 2 else x >= 0
     step = nextafter(x, np.where(upward, like(x, math.inf), -math.inf)) - x
-    return np.where(np.isinf(x), math.nan, step)
+    return sloped_as(np.where(np.isinf(x), math.nan, step), like(x, 0))
 
 
 def ulp(x: Real) -> Real:
@@ -45,12 +46,13 @@ def stepped_toward(x: Real, y: Real, steps: Integer) -> Real:
         bits = start - steps if size - end_size >= steps else end
     else:
         bits = start + steps if end_size - size >= steps else end
-    return np.where(steps == 0, x, np.where((x != x) | (y != y), math.nan, bits.view(np.float64)))
+    stepped = np.where((x != x) | (y != y), math.nan, bits.view(np.float64))
+    return sloped_as(np.where(steps == 0, x, stepped), np.where(x == y, 0, x))
 
 
 def modf(x: Real) -> tuple[Real, Real]:
     whole = np.trunc(x)
-    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
+    return sloped_as(np.copysign(np.where(np.isinf(x), 0, x - whole), x), x), whole
 
 
 def heaviside(x: Real, at_zero: Real) -> Real:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.mathlib.formats import Integer, Real
+from gompute_py.mathlib.formats import Integer, Real, sloped_as
 
 Reader: TypeAlias = Callable[[Integer], Any]
 
@@ -47,7 +47,7 @@ def interpolate(
         between = np.complex128(real, imag)
     else:
         between = _on_line(x - x0, x - x1, y0, y1, (y1 - y0) / (x1 - x0))
-    inside = np.where((x == x0) | (count == length), y0, between)
+    inside = np.where(count == length, y0, sloped_as(np.where(x == x0, y0, between), between))
     result = np.where(count == 0, left, np.where((count == length) & (x > x0), right, inside))
     return np.where((x != x) & (length > 1), x, result)
 

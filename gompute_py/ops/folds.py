@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.api.plugins import adapter_for
+from gompute_py.api.plugins import FRAMEWORKS, adapter_for
 from gompute_py.api.specs import KernelSpec, Options
 from gompute_py.core.declaration import Signature, is_array_input
 from gompute_py.core.dtypes import DType, ScalarType, short_name, type_of_number
@@ -241,6 +241,7 @@ def fold_spec(operation: Operation, name: str) -> KernelSpec:
     spec = KernelSpec(kind, operation.function, options, None, operation.declaration)
     own = definition_of(spec)
     own.spec, own.parent, own.builds, own.scopes = parent, parent, operation.builds, operation.scopes
+    own.bundled_as = operation.bundled_as
     defaults = {"axis": 0, "dtype": None, "keepdims": False, "initial": None, "where": True}
     keywords = {key: defaults[key] for key in kind.options} | {"out": None}
     keywords |= {
@@ -272,7 +273,7 @@ def outer_inputs(operation: Operation, first: Any, second: Any) -> tuple[Any, An
                 f"{path} is a {type(value).__name__}, which cannot be given more axes. Pass an array"
             )
         if library in ("dask", "ma", "ufunc") or (
-            is_array(value) and library is None and hasattr(value, "ndim")
+            is_array(value) and library in (None, *FRAMEWORKS) and hasattr(value, "ndim")
         ):
             return value
         is_weak = declared is not None and (kind := type_of_number(value)) and kind.weak

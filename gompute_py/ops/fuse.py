@@ -9,6 +9,7 @@ import numpy as np
 
 from gompute_py.api.specs import KernelSpec, Options, callers_scope, inherit_dtypes
 from gompute_py.core.declaration import Declaration, read_signature
+from gompute_py.core.derived import FUSED_FILE
 from gompute_py.core.params import ParamType
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.spec import definition_of
@@ -16,6 +17,7 @@ from gompute_py.device.parameters import Leaf
 from gompute_py.device.reader import Reader
 from gompute_py.dispatch.params import flatten
 from gompute_py.ops.map import Map
+from gompute_py.ops.writing import passed_inputs, passed_params, write_function
 
 
 def fuse(
@@ -125,18 +127,12 @@ def _agree(first: Any, second: Any) -> bool:
 
 
 def _chained(maps: list[KernelSpec], declaration: Declaration) -> Any:
-    """Return a function that calls each stage in turn, which the front end inlines as it would a user's."""
-    rest = [f"*{declaration.rest[0]}"] if declaration.rest else []
-    inputs = ", ".join([*declaration.inputs, *rest])
-    header = filter(None, [inputs, "*" if declaration.params and not rest else "", *declaration.params])
-    lines = [f"def fused({', '.join(map(str, header))}):"]
-    namespace: dict[str, Any] = {"__spread": as_tuple}
+    """Return a function that calls each stage in turn."""
+    lines, namespace = [], {f"__stage{k}": spec for k, spec in enumerate(maps)}
     for k, spec in enumerate(maps):
-        namespace[f"__stage{k}"] = spec
-        arguments = [
-            "*__spread(__result)" if k else inputs,
-            *(f"{name}={name}" for name in definition_of(spec).declaration.params),
-        ]
-        lines.append(f"    __result = __stage{k}({', '.join(filter(None, arguments))})")
-    exec(compile("\n".join([*lines, "    return __result"]), "<fuse>", "exec"), namespace)
-    return namespace["fused"]
+        inputs = ["*__spread(__result)"] if k else passed_inputs(declaration)
+        lines.append(
+            f"__result = __stage{k}({', '.join(inputs + passed_params(definition_of(spec).declaration))})"
+        )
+    body = [*lines, "return __result"]
+    return write_function("fused", FUSED_FILE, declaration, body, {"__spread": as_tuple, **namespace})

@@ -18,6 +18,7 @@ from gompute_py.dispatch.binding import Arguments, Casts, broadcast_shape
 from gompute_py.dispatch.call import Call
 from gompute_py.dispatch.operation import IN_REFERENCE, Operation, Split
 from gompute_py.ops.casting import choose_casts, read_casting, read_dtype
+from gompute_py.ops.derived import Derivable
 from gompute_py.ops.folds import can_fold, fold_spec, outer_inputs
 from gompute_py.ops.reference import Reference, deliver
 from gompute_py.ops.rows.kernel import row_spec
@@ -25,12 +26,24 @@ from gompute_py.ops.rows.signatures import parse_signature, unwrap_gufunc
 from gompute_py.plan.values import pin
 
 
-class Map(Operation):
+class Map(Derivable):
     constructor = "map"
     split = Split.ELEMENTS
     inlines = fusable = is_stage = True
     options: tuple[str, ...] = "where", "dtype", "casting"
     forms: tuple[str, ...] = (WHERE,)
+
+    @property
+    def map_kind(self) -> type[Operation]:
+        return Map
+
+    @property
+    def is_traceable(self) -> bool:
+        return self.inlines
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.inlines
 
     def forms_of(self, signature: Signature) -> Sequence[str]:
         return (*self.forms, FOLD) if self.inlines and can_fold(self, signature) else self.forms

@@ -12,20 +12,22 @@ import numpy as np
 from gompute_py.core import tree
 from gompute_py.core.declaration import Signature
 from gompute_py.core.dtypes import I64, DType
-from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Statistic
+from gompute_py.core.recipes import AGAIN, AXIS, WHERE, Accumulation, Fold, Statistic, UfuncFold
 from gompute_py.device.backend import LATER_ROUND, LoadedKernel
 from gompute_py.device.views import View
 from gompute_py.dispatch.binding import Arguments
 from gompute_py.dispatch.call import Call, Scalar, run_now
 from gompute_py.dispatch.dispatcher import Mode
 from gompute_py.dispatch.job import Job
-from gompute_py.dispatch.operation import Axes, CombiningOperation, Key
+from gompute_py.dispatch.operation import Axes, CombiningOperation, Key, Operation
 from gompute_py.dispatch.reporting import Reporter
 from gompute_py.dispatch.row_rounds import reduce_rows
 from gompute_py.dispatch.runner import Runner
 from gompute_py.dispatch.windows import lanes_job, reduce_to_lanes
 from gompute_py.ops import accumulation, axes
 from gompute_py.ops.accumulation import Accumulator, Part, of_nothing, shaped
+from gompute_py.ops.derived import Derivable
+from gompute_py.ops.map import Map
 from gompute_py.ops.reducing import Reducing, find_reduced_axes, read_reducing
 from gompute_py.ops.reference import Reference, deliver
 from gompute_py.plan.values import minimum
@@ -37,7 +39,7 @@ def _in_form(signature: Signature, *words: str) -> Signature:
     return replace(signature, form=" ".join([*words, *signature.form.split()]))
 
 
-class Reduce(CombiningOperation):
+class Reduce(CombiningOperation, Derivable):
     constructor = "reduce"
     recipe: Accumulation
     options = "axis", "keepdims", "where"
@@ -46,6 +48,22 @@ class Reduce(CombiningOperation):
     @property
     def skips_missing(self) -> bool:  # type: ignore[override]
         return not isinstance(self.recipe, Fold) and self.recipe.skipna
+
+    @property
+    def map_kind(self) -> type[Operation]:
+        return Map
+
+    @property
+    def is_traceable(self) -> bool:
+        return True
+
+    @property
+    def averages(self) -> bool:  # type: ignore[override]
+        return self.recipe == Statistic("mean")
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.averages or self.recipe == UfuncFold(np.add)
 
     @property
     def needs_position(self) -> bool:

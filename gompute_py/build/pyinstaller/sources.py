@@ -13,7 +13,7 @@ from gompute_py.api.specs import KernelSpec
 from gompute_py.artifacts.bundle import Variant, label_of
 from gompute_py.artifacts.lookup import find_staleness, ignoring_bundles, open_module_bundle
 from gompute_py.build.exports import import_kernel_module
-from gompute_py.build.modules import public_specs
+from gompute_py.build.modules import public_specs, with_training_specs
 from gompute_py.core.declaration import Signature
 from gompute_py.core.spec import definition_of
 from gompute_py.fingerprint.freshness import walk
@@ -27,7 +27,7 @@ def examine_bundle(name: str, file: str) -> tuple[list[tuple[str, str]], list[st
     bundle = open_module_bundle(vars(module))
     functions: list[FunctionType] = []
     faults = []
-    for key, spec in public_specs(module).items():
+    for key, spec in with_training_specs(public_specs(module)).items():
         definition, variants = definition_of(spec), bundle.kernels.get(key, {}) if bundle else {}
         signatures = definition.bundled_signatures() if variants else []
         if change := find_staleness(variants, definition.builds, signatures):

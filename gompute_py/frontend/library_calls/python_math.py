@@ -14,7 +14,7 @@ from gompute_py.core import intrinsics
 from gompute_py.core.dtypes import F64, U64, WEAK_COMPLEX, WEAK_FLOAT, WEAK_INT, DType, parts_of, promote
 from gompute_py.frontend import ufuncs
 from gompute_py.frontend.builder import Builder
-from gompute_py.frontend.casts import as_type, convert, exact, join_complex, parts_as, split_complex, truth
+from gompute_py.frontend.casts import as_type, convert, exact, parts_as, split_complex, truth
 from gompute_py.frontend.library_calls.arguments import real_number, whole_number
 from gompute_py.frontend.operators import operate
 from gompute_py.frontend.values import (
@@ -106,7 +106,8 @@ def _fsum(b: Builder, seq: Value, /) -> Value:
         return math.fsum(known)
     if len(terms) > _MAX_SUMMED:
         raise Refusal(f"math.fsum takes at most {_MAX_SUMMED} numbers that vary. Use sum().")
-    return weakened(b.call(multiword.rounded_sum, Struct(tuple, terms)))
+    total = b.call(multiword.rounded_sum, Struct(tuple, terms))
+    return weakened(b.sloped_as(total, lambda: b.call(sum, Struct(tuple, terms))))
 
 
 def _paired(b: Builder, p: Value, q: Value, user: str) -> list[tuple[Value, Value]]:
@@ -127,7 +128,12 @@ def _sumprod(b: Builder, p: Value, q: Value, /) -> Value:
         )
     if precise == {True}:
         columns = (tuple(convert(b, x, F64) for x in column) for column in zip(*pairs, strict=True))
-        return weakened(b.call(multiword.dot, *(Struct(tuple, column) for column in columns)))
+        total = b.call(multiword.dot, *(Struct(tuple, column) for column in columns))
+        return weakened(b.sloped_as(total, lambda: convert(b, _plain_dot(b, pairs), F64)))
+    return _plain_dot(b, pairs)
+
+
+def _plain_dot(b: Builder, pairs: list[tuple[Value, Value]]) -> Value:
     products = (operate(b, operator.mul, x, y) for x, y in pairs)
     return functools.reduce(partial(operate, b, operator.add), products, 0)
 
@@ -201,8 +207,9 @@ def _polar(b: Builder, z: Value, /) -> Struct:
 
 def _rect(b: Builder, r: Value, phi: Value, /) -> Value:
     kind = promote(intrinsics.math_type(*(real_number(x, "cmath.rect")[1] for x in (r, phi))), WEAK_COMPLEX)
-    parts = b.call(exponentials.rect, *(convert(b, x, parts_of(kind.dtype)[0]) for x in (r, phi)))
-    return as_type(b, join_complex(*parts.items), kind)
+    operands = [convert(b, x, parts_of(kind.dtype)[0]) for x in (r, phi)]
+    pair = b.call(exponentials.rect, *operands)
+    return as_type(b, ufuncs.with_complex_slopes(b, exponentials.rect, operands, pair), kind)
 
 
 HANDLERS: dict[Any, Callable[..., Value]] = {

@@ -12,9 +12,10 @@ from gompute_py.fingerprint.contents import copy_contents, run_import
 from gompute_py.frontend.interpreter import Interpreter
 from gompute_py.frontend.programs.passes import close_program, interpret
 from gompute_py.frontend.values import Value
-from gompute_py.ir.math_functions import Math
+from gompute_py.ir.math_functions import Math, Slopes
 from gompute_py.ir.program import Op, Program
 from gompute_py.mathlib.catalog import DEFINITIONS
+from gompute_py.mathlib.slopes import SLOPES
 
 
 class _LiveEnvironment:
@@ -55,11 +56,12 @@ class _LiveEnvironment:
 
 
 @cache
-def library_program(function: Math, dtypes: tuple[DType, ...]) -> Program:
-    """Return the typed program of a math function. Callers copy it, and never change it."""
+def library_program(function: Math | Slopes, dtypes: tuple[DType, ...]) -> Program:
+    """Return the typed program of a math function or of its slopes. Callers copy it, and never change it."""
+    code = SLOPES[function] if isinstance(function, Slopes) else DEFINITIONS[function]
 
     def build(b: Interpreter) -> Value:
-        return b.call(DEFINITIONS[function], *(b.leaf(Op.INPUT, k, dtype) for k, dtype in enumerate(dtypes)))
+        return b.call(code, *(b.leaf(Op.INPUT, k, dtype) for k, dtype in enumerate(dtypes)))
 
     b, result = interpret(_LiveEnvironment(), library_program, build)
     return close_program(b, function.name.lower(), dtypes, result)

@@ -17,6 +17,7 @@ from gompute_py.frontend.interpreter import Environment, Interpreter, format_pla
 from gompute_py.frontend.time_units import find_doubtful_count
 from gompute_py.frontend.values import Refusal, Struct, Value, items_of
 from gompute_py.ir.dead_code import find_address_sources
+from gompute_py.ir.differentiation import NoDerivative, differentiate
 from gompute_py.ir.exactness import check_integers
 from gompute_py.ir.expansion import Library
 from gompute_py.ir.finishing import finish
@@ -113,6 +114,8 @@ def close_program(b: Interpreter, name: str, inputs: Sequence[DType], result: Va
     # An array that is chosen as the kernel runs may be any of those that lead to it.
     starts = find_address_sources(Graph(b.entry, Block.successors), b.raw.written) if b.raw else ()
     b.close(check_integers(b, parts, raw=b.raw is not None, may_hang=b.has_open_loop))
+    if b.derivatives:
+        _differentiate(b)
     raw = b.raw or RawFacts()
     interface = Interface(
         inputs=tuple(inputs),
@@ -132,6 +135,14 @@ def close_program(b: Interpreter, name: str, inputs: Sequence[DType], result: Va
     places = (b.float64_places.get(node) for block in program.graph.order for node in block.nodes)
     notes.float64_places += dict.fromkeys(format_place(*place) for place in places if place)
     return program
+
+
+def _differentiate(b: Interpreter) -> None:
+    try:
+        differentiate(b, b.library)
+    except NoDerivative as error:
+        message, place = f"this value has no derivative, because {error}.", b.derived_places.get(error.node)
+        raise (located(message, [place]) if place else Refusal(message)) from None
 
 
 def _describe_rows(b: Interpreter, facts: RowFacts) -> Rows:

@@ -1,0 +1,1 @@
+"""Calls that torch and JAX record, so as to differentiate, batch and compile them."""

@@ -1,0 +1,197 @@
+"""Takes over the calls on JAX's tracers, as a primitive that has a derivative, a transpose and a batch rule.
+
+Compiled code reaches the kernel through a callback to the host.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from gompute_py.core.dtypes import DType, short_name
+from gompute_py.core.recipes import as_tuple
+from gompute_py.interop.autodiff.steps import (
+    Framework,
+    Shape,
+    Step,
+    has_number_params,
+    make_step,
+    unbroadcast,
+)
+from gompute_py.interop.request import Request
+
+_STOP = "Pass jax.lax.stop_gradient of each array"
+_CALL = Primitive("gompute")
+_CALL.multiple_results = True
+
+
+class _Jax(Framework):
+    def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
+        results: Sequence[Any] = _CALL.bind(*arrays, step=step)
+        return results
+
+    def dtype_of(self, array: Any) -> DType:
+        dtype: DType = np.dtype(array.dtype)
+        return dtype
+
+    def cast(self, array: Any, like: Any) -> Any:
+        return jnp.asarray(array, like.dtype)
+
+    def broadcast_to(self, array: Any, shape: Shape) -> Any:
+        return jnp.broadcast_to(jnp.asarray(array), shape)
+
+    def broadcast_shapes(self, *shapes: Shape) -> Shape:
+        return tuple(jnp.broadcast_shapes(*shapes))
+
+    def divide(self, array: Any, count: Any) -> Any:
+        wide = jnp.promote_types(array.dtype, jnp.float32)
+        return (array.astype(wide) / jnp.asarray(count, wide)).astype(array.dtype)
+
+
+_JAX = _Jax()
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array)
+
+
+def call(request: Request) -> Any:
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in request.arguments.values())
+    if not (request.operation.is_traceable and request.out is None and request.method is None):
+        if is_traced:
+            raise TypeError(
+                f"JAX cannot trace this call of {request.spec!r}. It can trace a map of elements or a "
+                "reduction, with no out=. Make the call outside the transformed function"
+            )
+        return NotImplemented
+    if not (is_traced or has_number_params(request, _is_array)):
+        return NotImplemented
+    step, arrays = make_step(request, _is_array)
+    arrays = _with_strong_types(arrays)
+    return step.results(_JAX, arrays).arrange(_JAX.apply(step, arrays))
+
+
+def _with_strong_types(arrays: list[Any]) -> list[Any]:
+    """JAX has made each Python float an array. It must still take the type of the floats that it meets."""
+    floats = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]
+    numbers = {id(x) for x in floats if x.weak_type and not x.shape}
+    if len(numbers) in (0, len(floats)):
+        return arrays
+    return [x.astype(jnp.result_type(*floats)) if id(x) in numbers else x for x in arrays]
+
+
+def _describe(*arrays: Any, step: Step) -> list[Any]:
+    # `jax.grad` only transposes a step of tangents, so asking for its types must not compile it.
+    dtypes = step.tangent_types or as_tuple(step.results(_JAX, arrays).dtypes)
+    shape = step.result_shape(_JAX, arrays)
+    return [jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype)) for dtype in dtypes]
+
+
+def _run(step: Step, dtypes: Sequence[DType], *arrays: Any) -> list[Any]:
+    """Return a step's results in these dtypes, which are narrower than the kernel's unless x64 is enabled."""
+    inputs, params = step.arguments(arrays)
+    results = as_tuple(step.spec(*inputs, **params))
+    return [_narrowed(step, result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+
+def _narrowed(step: Step, result: Any, dtype: DType) -> Any:
+    if result.dtype == dtype:
+        return result
+    with np.errstate(over="ignore"):
+        narrow = np.asarray(result).astype(dtype)
+    if dtype.kind in "iu" and not np.array_equal(narrow, result):
+        raise OverflowError(f"{step}: a result does not fit {short_name(dtype)}. Enable jax_enable_x64")
+    return narrow
+
+
+def _run_now(*arrays: Any, step: Step) -> list[Any]:
+    arrays = tuple(map(jnp.asarray, arrays))  # JAX passes on a Python number as it is.
+    dtypes = [each.dtype for each in _describe(*arrays, step=step)]
+    return list(map(jnp.asarray, _run(step, dtypes, *arrays)))
+
+
+def _prepare(step: Step, arrays: Sequence[Any]) -> tuple[list[Any], list[DType], bool]:
+    """Return the shapes and the dtypes of a callback's results, and whether those dtypes are the kernel's."""
+    own = as_tuple(step.results(_JAX, arrays).dtypes)  # It raises here, and not inside one of XLA's errors.
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in _describe(*arrays, step=step)]
+    return shapes, (dtypes := [each.dtype for each in shapes]), dtypes == list(own)
+
+
+def _run_on_buffers(*arrays: Any, step: Step) -> Any:
+    """On the CPU, the kernel reads and writes XLA's own memory."""
+    shapes, dtypes, are_own = _prepare(step, arrays)
+
+    def run(_: Any, buffers: Sequence[Any], *given: Any) -> None:
+        outputs, operands = tuple(map(np.asarray, buffers)), list(map(np.asarray, given))
+        if are_own:
+            inputs, params = step.arguments(operands)
+            step.spec(*inputs, out=outputs, **params)
+        else:
+            for output, result in zip(outputs, _run(step, dtypes, *operands), strict=True):
+                output[...] = result
+
+    return buffer_callback(run, shapes)(*arrays)
+
+
+def _run_on_copies(*arrays: Any, step: Step) -> Any:
+    """On any other platform, XLA copies the arrays to the host and back."""
+    shapes, dtypes, _ = _prepare(step, arrays)
+    return jax.pure_callback(lambda *given: _run(step, dtypes, *map(np.asarray, given)), shapes, *arrays)
+
+
+def _is_inexact(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> tuple[Any, ...]:
+    arrays, results = list(map(jnp.asarray, arrays)), _JAX.apply(step, arrays)
+    moved = tuple(
+        k for k, each in enumerate(tangents) if type(each) is not ad.Zero and _is_inexact(arrays[k])
+    )
+    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if not (moved and any(map(_is_inexact, results))):
+        return results, zeros
+    step.check_derivative(moved, any(map(jnp.iscomplexobj, (*results, *(arrays[k] for k in moved)))), _STOP)
+    dtypes = tuple(np.dtype(y.dtype if _is_inexact(y) else np.float32) for y in results)
+    pushed = step.push(_JAX, arrays, moved, [tangents[k] for k in moved], dtypes)
+    return results, [
+        new if _is_inexact(y) else zero for y, new, zero in zip(results, pushed, zeros, strict=True)
+    ]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> list[Any]:
+    assert step.tangent_of
+    source, moved = step.tangent_of
+    arrays, tangents = list(map(jnp.asarray, operands[: len(source.keys)])), operands[len(source.keys) :]
+    wanted = {k: each.aval for k, each in zip(moved, tangents, strict=True) if ad.is_undefined_primal(each)}
+    dtypes = as_tuple(source.results(_JAX, arrays).dtypes)
+    weights = [
+        jnp.zeros((), jax.dtypes.canonicalize_dtype(dtype)) if type(each) is ad.Zero else each
+        for each, dtype in zip(cotangents, dtypes, strict=True)
+    ]
+    found = dict(zip(wanted, source.pull_elements(_JAX, arrays, tuple(wanted), weights), strict=True))
+    return [
+        *[None] * len(arrays),
+        *(unbroadcast(_JAX, found[k], wanted[k]) if k in found else None for k in moved),
+    ]
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> tuple[Any, ...]:
+    moved = [
+        each if axis is None else jnp.moveaxis(each, axis, 0) for each, axis in zip(arrays, axes, strict=True)
+    ]
+    results = step.batched(_JAX, moved, [axis is not None for axis in axes])
+    return results, [0] * len(results)
+
+
+_CALL.def_impl(_run_now)
+_CALL.def_abstract_eval(_describe)
+for _lowered, _platform in ((_run_on_copies, None), (_run_on_buffers, "cpu")):
+    mlir.register_lowering(_CALL, mlir.lower_fun(_lowered, multiple_results=True), _platform, cacheable=False)
+ad.primitive_jvps[_CALL], ad.primitive_transposes[_CALL] = _jvp, _transpose
+batching.primitive_batchers[_CALL] = _batch

@@ -1,0 +1,69 @@
+"""Takes over the calls on tensors that torch must know about. A call on plain tensors needs no adapter."""
+
+from typing import Any
+
+import torch
+
+from gompute_py.core.recipes import as_tuple
+from gompute_py.interop.autodiff import torch_operator
+from gompute_py.interop.autodiff.steps import has_number_params, make_step, no_derivative
+from gompute_py.interop.autodiff.torch_rules import (
+    DETACH,
+    TORCH,
+    is_differentiated,
+    is_traced,
+    is_transformed,
+)
+from gompute_py.interop.request import Request, each
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if _is_tensor(value) else value
+
+
+def call(request: Request) -> Any:
+    if torch._C._is_tracing():
+        return NotImplemented  # The ordinary checks refuse `torch.jit.trace`, which cannot hold the operator.
+    values = request.arguments
+    tensors = list(filter(_is_tensor, (*values.values(), *as_tuple(request.out))))
+    is_recorded = is_transformed() or is_traced(tensors)
+    needs_gradient = not is_transformed() and is_differentiated(tensors)
+    is_returned = request.out is None and request.method is None
+
+    if is_returned and request.operation.is_traceable:
+        if is_recorded or needs_gradient or _has_parameters(request, tensors):
+            step, arrays = make_step(request, _is_tensor)
+            results = TORCH.apply(step, arrays)
+            return torch_operator.without_symbols(step).results(TORCH, arrays).arrange(results)
+    elif needs_gradient and not request.operation.is_differentiable:
+        raise no_derivative(request.spec, DETACH)
+    elif needs_gradient and request.method != "reference":
+        raise TypeError(
+            f"{request.name}: a tensor requires grad, and autograd cannot follow a write in place. "
+            "Use the result of a plain call, or write under torch.no_grad()"
+        )
+    if is_recorded or needs_gradient:
+        return NotImplemented  # The ordinary checks refuse each tensor that would lose something.
+    return _call_without_gradients(request, values, tensors)
+
+
+def _has_parameters(request: Request, tensors: list[Any]) -> bool:
+    """Return whether a call that records no gradient still has a model's parameters among its arguments."""
+    return any(each.requires_grad for each in tensors) or has_number_params(request, _is_tensor)
+
+
+def _call_without_gradients(request: Request, values: dict[Any, Any], tensors: list[Any]) -> Any:
+    """Run a call under `torch.no_grad`, where even a leaf may be written to, as an optimiser does."""
+    if not _has_parameters(request, tensors):
+        return NotImplemented
+    values = {key: _detached(value) for key, value in values.items()}
+    for name in request.operation.declaration.params.keys() & values.keys():
+        if _is_tensor(value := values[name]) and not value.shape:
+            values[name] = TORCH.dtype_of(value).type(value.item())
+    plain = request.replaced(values)
+    result = request.function(*plain.inputs, out=each(request.out, _detached), **plain.params)
+    return result if request.out is None or result is None else request.out

@@ -1,0 +1,90 @@
+"""`torch.ops.gompute.call`, which stands for a step wherever torch traces one or has no data for it.
+
+An operator takes only tensors, numbers and text. The text names the rest of the step.
+"""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from types import NoneType
+from typing import Any
+
+import torch
+
+from gompute_py.core.dtypes import I64, fits
+from gompute_py.core.version import VERSION
+from gompute_py.dispatch.operation import Key
+from gompute_py.interop.autodiff.steps import SCALARS, Step
+from gompute_py.interop.autodiff.torch_runs import Tensors
+from gompute_py.interop.tokens import digest_of_spec
+
+_SCHEMA = "(str step, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
+_SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+SCALARS.update(_SYMBOLS)
+# Each step that has been traced, with the places of its numbers. A compiled graph may run it at any time.
+_STEPS: dict[str, tuple[Step, tuple[Key, ...]]] = {}
+_TENSORS = Tensors()
+
+
+def find_step(name: str, numbers: Sequence[Any]) -> Step:
+    if name not in _STEPS:
+        raise LookupError(f"this process has not traced the kernel {name}. Trace the model again here")
+    step, places = _STEPS[name]
+    return replace(step, fixed=step.fixed | dict(zip(places, numbers, strict=True)))
+
+
+def with_known_numbers(step: Step, keep: Sequence[Key] = ()) -> Step:
+    """Return a step with the present value of each symbol but those to `keep`, which torch then guards."""
+
+    def known(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(known, value))
+        return _SYMBOLS[type(value)](value) if type(value) in _SYMBOLS else value
+
+    return replace(step, fixed={key: x if key in keep else known(x) for key, x in step.fixed.items()})
+
+
+def call(step: Step, tensors: Sequence[Any]) -> list[Any]:
+    """Return a step's results from the operator. Equal steps get one name anywhere, for torch's caches."""
+    places = tuple(
+        key for key, x in step.fixed.items() if _is_number(x) and key not in step.operation.options
+    )
+    numbers, step = [step.fixed[key] for key in places], with_known_numbers(step, places)
+    rest = replace(step, fixed=step.fixed | dict.fromkeys(places), tangent_of=None)
+    text = repr(rest.fixed) if all(map(_is_literal, rest.fixed.values())) else uuid.uuid4().hex
+    facts = digest_of_spec(step.spec), text, step.keys, places, VERSION
+    name = f"{step}@{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}"
+    _STEPS.setdefault(name, (rest, places))
+    results: list[Any] = OPERATOR(name, list(tensors), numbers)
+    return results
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (float, torch.SymInt, torch.SymFloat) or (type(value) is int and fits(value, I64))
+
+
+def _is_literal(value: Any) -> bool:
+    """Return whether a value's repr says all that there is to it."""
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return type(value) in (bool, int, float, complex, str, NoneType)
+
+
+def _run(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    return _TENSORS.fill(find_step(step, numbers), tensors)
+
+
+def _fake(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    return _TENSORS.new_results(without_symbols(find_step(step, numbers)), tensors)
+
+
+def without_symbols(step: Step) -> Step:
+    """Return a step that has the same result types, with a number in place of each symbol, and no guard."""
+    return replace(
+        step, fixed={k: _SYMBOLS[type(x)](1) if type(x) in _SYMBOLS else x for k, x in step.fixed.items()}
+    )
+
+
+OPERATOR = torch.library.custom_op("gompute::call", _run, mutates_args=(), schema=_SCHEMA)
+OPERATOR.register_fake(_fake)

@@ -1,0 +1,92 @@
+"""Runs a step on tensors that have memory, where they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gompute_py.api.specs import runner_of_spec
+from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType
+from gompute_py.core.recipes import as_tuple
+from gompute_py.dispatch.dispatcher import Mode
+from gompute_py.interop.autodiff.steps import Framework, Shape, Step
+
+_QUEUED = Mode(waits=False, may_copy=True)
+_TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in ELEMENT_TYPES}
+_OUR_TYPES = {own: dtype for dtype, own in _TORCH_TYPES.items()}
+
+
+class Tensors(Framework):
+    """torch's side of the rules of a step. It runs a step at once, and a subclass records it."""
+
+    def dtype_of(self, array: Any) -> DType:
+        if array.dtype not in _OUR_TYPES:
+            raise TypeError(f"a tensor has dtype {array.dtype}, and must have one of: {SUPPORTED_NAMES}")
+        return _OUR_TYPES[array.dtype]
+
+    def cast(self, array: Any, like: Any) -> Any:
+        is_alike = array.dtype == like.dtype and array.device == like.device
+        return array if is_alike else array.to(like.device, like.dtype)
+
+    def broadcast_to(self, array: Any, shape: Shape) -> Any:
+        return torch.as_tensor(array).expand(shape)
+
+    def broadcast_shapes(self, *shapes: Shape) -> Shape:
+        distinct = [shape for shape in shapes if shape]
+        return distinct[0] if len(distinct) == 1 else tuple(torch.broadcast_shapes(*distinct))
+
+    def divide(self, array: Any, count: Any) -> Any:
+        return (array.to(torch.promote_types(array.dtype, torch.float32)) / count).to(array.dtype)
+
+    def new_results(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
+        """Return empty results, laid out as the first tensor of their shape is. A fake call's must match."""
+        dtypes = [_TORCH_TYPES[dtype] for dtype in as_tuple(step.results(self, tensors).dtypes)]
+        shape, device = self.result_shape(step, tensors), _device_of(tensors)
+        like = next((each for each in tensors if each.shape == shape and each.ndim > 1), None)
+        if like is None:
+            return [torch.empty(shape, dtype=dtype, device=device) for dtype in dtypes]
+        return [torch.empty_like(like, dtype=dtype, device=device) for dtype in dtypes]
+
+    def result_shape(self, step: Step, tensors: Sequence[Any]) -> Shape:
+        try:
+            return step.result_shape(self, tensors)
+        except RuntimeError as error:
+            raise ValueError(f"{step}: the shapes do not broadcast: {error}") from None
+
+    def fill(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
+        """Return a step's results in torch's own memory. On a GPU, the work is only queued."""
+        tensors = list(map(_plain, tensors))
+        inputs, params = step.arguments(tensors)
+        outputs = self.new_results(step, tensors)
+        stream = current_stream(outputs[0])
+        # Nobody would ask for the fault of a kernel that was only queued.
+        if stream is None or step.results(self, tensors).can_fail:
+            step.spec(*inputs, out=tuple(outputs), **params)
+        else:
+            runner_of_spec(step.spec).run(_QUEUED, inputs, tuple(outputs), params, stream)
+        return outputs
+
+    def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
+        if "axis" in step.operation.options or step.keys[0] != 0 or not all(each.is_cpu for each in arrays):
+            return self.fill(step, arrays)
+        # A plain call has less to work out, and NumPy gives a large result huge pages, as torch does not.
+        inputs, params = step.arguments(list(map(_plain, arrays)))
+        return as_tuple(step.spec(*inputs, **params))
+
+
+def current_stream(tensor: Any) -> int | None:
+    """Return the handle of torch's current stream on a tensor's device, or None on the CPU."""
+    return None if tensor.is_cpu else int(torch.cuda.current_stream(tensor.device).cuda_stream)
+
+
+def _device_of(tensors: Sequence[Any]) -> Any:
+    """As in torch, a number in a host tensor may go with a GPU's tensors."""
+    return next((each.device for each in tensors if not each.is_cpu), tensors[0].device)
+
+
+def _plain(tensor: Any) -> Any:
+    """Return a tensor whose memory is all that there is to it."""
+    tensor = tensor.detach()
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_neg() if tensor.is_neg() else tensor
