@@ -1,4 +1,4 @@
-"""A forward and a backward pass through Mish and a focal loss: our kernels against eager and compiled torch."""
+"""A forward and a backward pass through Mish and a focal loss, against eager and compiled torch."""
 
 import argparse
 import math
@@ -117,9 +117,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, f32, in us")
-    print(
-        "| function | elements | gompute-py | eager | `torch.compile` | best / ours | bytes saved for each element |"
-    )
+    print("| function | elements | gompute-py | eager | `torch.compile` | best / ours | saved bytes |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     misses = []
     for name, workload in WORKLOADS.items():

@@ -31,6 +31,11 @@ from gompute_py.mathlib.logarithm import precise_log
 
 
 def power(x: Real, y: Real) -> Real:
+    """Return a power. A square is a product, as in NumPy, so a parameter of 2 costs what the literal does."""
+    return x * x if y == 2 else _general_power(x, y)
+
+
+def _general_power(x: Real, y: Real) -> Real:
     log_head, log_tail = precise_log(abs(x))
     head, tail = exact_product(y, log_head)
     value, bits = unscaled_exp(head, fma(y, log_tail, tail), 0)

@@ -66,6 +66,11 @@ class Derivable(Operation):
     def _derived(self) -> dict[tuple[Derivation, int, int], KernelSpec]:
         return {}
 
+    @cached_property
+    def memory(self) -> dict[Any, Any]:
+        """What the adapters for torch and JAX have worked out for its calls."""
+        return {}
+
     def derive(self, derivation: Derivation, inputs: int, weights: int = 0) -> KernelSpec:
         """Return the derived spec for a call with so many inputs.
 
@@ -144,7 +149,10 @@ class Derivable(Operation):
 
     def bundled_targets(self, targets: tuple[int, ...]) -> tuple[int, ...]:
         """Return the fewest inputs that include these and have a pullback in the bundle, or else these."""
-        return next((held for held in self._bundled_pullbacks if set(held) >= set(targets)), targets)
+        for held in self._bundled_pullbacks:
+            if set(held) >= set(targets):
+                return held
+        return targets
 
     # Plain Python.
 

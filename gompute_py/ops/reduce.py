@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any
 
@@ -57,11 +57,11 @@ class Reduce(CombiningOperation, Derivable):
     def is_traceable(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def averages(self) -> bool:  # type: ignore[override]
         return self.recipe == Statistic("mean")
 
-    @property
+    @cached_property
     def is_differentiable(self) -> bool:
         return self.averages or self.recipe == UfuncFold(np.add)
 

@@ -15,14 +15,9 @@ from jax.interpreters import ad, batching, mlir
 
 from gompute_py.core.dtypes import DType, short_name
 from gompute_py.core.recipes import as_tuple
-from gompute_py.interop.autodiff.steps import (
-    Framework,
-    Shape,
-    Step,
-    has_number_params,
-    make_step,
-    unbroadcast,
-)
+from gompute_py.interop.autodiff.calls import has_number_params, make_step
+from gompute_py.interop.autodiff.framework import Framework, Shape
+from gompute_py.interop.autodiff.steps import Step
 from gompute_py.interop.request import Request
 
 _STOP = "Pass jax.lax.stop_gradient of each array"
@@ -56,10 +51,6 @@ class _Jax(Framework):
 _JAX = _Jax()
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, jax.Array)
-
-
 def call(request: Request) -> Any:
     is_traced = any(isinstance(x, jax.core.Tracer) for x in request.arguments.values())
     if not (request.operation.is_traceable and request.out is None and request.method is None):
@@ -69,9 +60,9 @@ def call(request: Request) -> Any:
                 "reduction, with no out=. Make the call outside the transformed function"
             )
         return NotImplemented
-    if not (is_traced or has_number_params(request, _is_array)):
+    if not (is_traced or has_number_params(request, jax.Array)):
         return NotImplemented
-    step, arrays = make_step(request, _is_array)
+    step, arrays = make_step(request, jax.Array)
     arrays = _with_strong_types(arrays)
     return step.results(_JAX, arrays).arrange(_JAX.apply(step, arrays))
 
@@ -88,7 +79,7 @@ def _with_strong_types(arrays: list[Any]) -> list[Any]:
 def _describe(*arrays: Any, step: Step) -> list[Any]:
     # `jax.grad` only transposes a step of tangents, so asking for its types must not compile it.
     dtypes = step.tangent_types or as_tuple(step.results(_JAX, arrays).dtypes)
-    shape = step.result_shape(_JAX, arrays)
+    shape = step.geometry(_JAX, [each.shape for each in arrays]).result
     return [jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype)) for dtype in dtypes]
 
 
@@ -177,7 +168,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> list[An
     found = dict(zip(wanted, source.pull_elements(_JAX, arrays, tuple(wanted), weights), strict=True))
     return [
         *[None] * len(arrays),
-        *(unbroadcast(_JAX, found[k], wanted[k]) if k in found else None for k in moved),
+        *(_JAX.unbroadcast(found[k], wanted[k]) if k in found else None for k in moved),
     ]
 
 

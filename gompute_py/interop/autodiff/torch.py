@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from gompute_py.core.recipes import as_tuple
-from gompute_py.interop.autodiff import torch_operator
-from gompute_py.interop.autodiff.steps import has_number_params, make_step, no_derivative
+from gompute_py.interop.autodiff.calls import has_number_params, make_step
+from gompute_py.interop.autodiff.steps import no_derivative
 from gompute_py.interop.autodiff.torch_rules import (
     DETACH,
     TORCH,
@@ -30,15 +30,14 @@ def call(request: Request) -> Any:
         return NotImplemented  # The ordinary checks refuse `torch.jit.trace`, which cannot hold the operator.
     values = request.arguments
     tensors = list(filter(_is_tensor, (*values.values(), *as_tuple(request.out))))
-    is_recorded = is_transformed() or is_traced(tensors)
     needs_gradient = not is_transformed() and is_differentiated(tensors)
+    is_recorded = needs_gradient or is_transformed() or is_traced(tensors)
     is_returned = request.out is None and request.method is None
 
     if is_returned and request.operation.is_traceable:
-        if is_recorded or needs_gradient or _has_parameters(request, tensors):
-            step, arrays = make_step(request, _is_tensor)
-            results = TORCH.apply(step, arrays)
-            return torch_operator.without_symbols(step).results(TORCH, arrays).arrange(results)
+        if is_recorded or _has_parameters(request, tensors):
+            step, arrays = make_step(request, torch.Tensor)
+            return step.results(TORCH, arrays).arrange(TORCH.apply(step, arrays))
     elif needs_gradient and not request.operation.is_differentiable:
         raise no_derivative(request.spec, DETACH)
     elif needs_gradient and request.method != "reference":
@@ -46,14 +45,14 @@ def call(request: Request) -> Any:
             f"{request.name}: a tensor requires grad, and autograd cannot follow a write in place. "
             "Use the result of a plain call, or write under torch.no_grad()"
         )
-    if is_recorded or needs_gradient:
+    if is_recorded:
         return NotImplemented  # The ordinary checks refuse each tensor that would lose something.
     return _call_without_gradients(request, values, tensors)
 
 
 def _has_parameters(request: Request, tensors: list[Any]) -> bool:
     """Return whether a call that records no gradient still has a model's parameters among its arguments."""
-    return any(each.requires_grad for each in tensors) or has_number_params(request, _is_tensor)
+    return any(each.requires_grad for each in tensors) or has_number_params(request, torch.Tensor)
 
 
 def _call_without_gradients(request: Request, values: dict[Any, Any], tensors: list[Any]) -> Any:

@@ -7,7 +7,6 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from types import NoneType
 from typing import Any
 
 import torch
@@ -15,13 +14,13 @@ import torch
 from gompute_py.core.dtypes import I64, fits
 from gompute_py.core.version import VERSION
 from gompute_py.dispatch.operation import Key
-from gompute_py.interop.autodiff.steps import SCALARS, Step
+from gompute_py.interop.autodiff.steps import SCALARS, SYMBOLS, Step
 from gompute_py.interop.autodiff.torch_runs import Tensors
+from gompute_py.interop.request import each
 from gompute_py.interop.tokens import digest_of_spec
 
 _SCHEMA = "(str step, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
-_SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-SCALARS.update(_SYMBOLS)
+SYMBOLS.update({torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool})
 # Each step that has been traced, with the places of its numbers. A compiled graph may run it at any time.
 _STEPS: dict[str, tuple[Step, tuple[Key, ...]]] = {}
 _TENSORS = Tensors()
@@ -31,16 +30,16 @@ def find_step(name: str, numbers: Sequence[Any]) -> Step:
     if name not in _STEPS:
         raise LookupError(f"this process has not traced the kernel {name}. Trace the model again here")
     step, places = _STEPS[name]
-    return replace(step, fixed=step.fixed | dict(zip(places, numbers, strict=True)))
+    return replace(step, fixed=step.fixed | dict(zip(places, numbers, strict=True))) if places else step
 
 
 def with_known_numbers(step: Step, keep: Sequence[Key] = ()) -> Step:
     """Return a step with the present value of each symbol but those to `keep`, which torch then guards."""
 
     def known(value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(known, value))
-        return _SYMBOLS[type(value)](value) if type(value) in _SYMBOLS else value
+        if isinstance(value, tuple):
+            return each(value, known)
+        return SYMBOLS[type(value)](value) if type(value) in SYMBOLS else value
 
     return replace(step, fixed={key: x if key in keep else known(x) for key, x in step.fixed.items()})
 
@@ -68,7 +67,7 @@ def _is_literal(value: Any) -> bool:
     """Return whether a value's repr says all that there is to it."""
     if type(value) is tuple:
         return all(map(_is_literal, value))
-    return type(value) in (bool, int, float, complex, str, NoneType)
+    return type(value) in SCALARS
 
 
 def _run(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
@@ -76,14 +75,7 @@ def _run(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]
 
 
 def _fake(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-    return _TENSORS.new_results(without_symbols(find_step(step, numbers)), tensors)
-
-
-def without_symbols(step: Step) -> Step:
-    """Return a step that has the same result types, with a number in place of each symbol, and no guard."""
-    return replace(
-        step, fixed={k: _SYMBOLS[type(x)](1) if type(x) in _SYMBOLS else x for k, x in step.fixed.items()}
-    )
+    return _TENSORS.new_results(find_step(step, numbers), tensors)
 
 
 OPERATOR = torch.library.custom_op("gompute::call", _run, mutates_args=(), schema=_SCHEMA)

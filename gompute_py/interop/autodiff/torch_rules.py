@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gompute_py.interop.autodiff import torch_operator
-from gompute_py.interop.autodiff.steps import Step, unbroadcast
+from gompute_py.interop.autodiff.steps import Step
 from gompute_py.interop.autodiff.torch_runs import Tensors
 
 DETACH = "Pass .detach() of each tensor, or call it under torch.no_grad()"
@@ -100,7 +100,7 @@ def _backward(ctx: Any, needs: Sequence[bool], gradients: Sequence[Any]) -> list
         torch.zeros((), dtype=dtype, device=ctx.device) if each is None else each for each, dtype in pairs
     ]
     found = dict(zip(moved, ctx.step.pull(TORCH, tensors, moved, weights), strict=True))
-    return [unbroadcast(TORCH, found[k], each) if k in found else None for k, each in enumerate(tensors)]
+    return [TORCH.unbroadcast(found[k], each) if k in found else None for k, each in enumerate(tensors)]
 
 
 def _batched(step: Step, tensors: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:

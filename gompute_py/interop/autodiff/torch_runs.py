@@ -1,17 +1,22 @@
 """Runs a step on tensors that have memory, where they are."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 
 from gompute_py.api.specs import runner_of_spec
 from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType
 from gompute_py.core.recipes import as_tuple
+from gompute_py.device.exchange import to_library
 from gompute_py.dispatch.dispatcher import Mode
-from gompute_py.interop.autodiff.steps import Framework, Shape, Step
+from gompute_py.interop.autodiff.framework import Framework, Shape
+from gompute_py.interop.autodiff.steps import Step
 
 _QUEUED = Mode(waits=False, may_copy=True)
+_is_on_host = attrgetter("is_cpu")
 _TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in ELEMENT_TYPES}
 _OUR_TYPES = {own: dtype for dtype, own in _TORCH_TYPES.items()}
 
@@ -32,26 +37,26 @@ class Tensors(Framework):
         return torch.as_tensor(array).expand(shape)
 
     def broadcast_shapes(self, *shapes: Shape) -> Shape:
-        distinct = [shape for shape in shapes if shape]
-        return distinct[0] if len(distinct) == 1 else tuple(torch.broadcast_shapes(*distinct))
+        try:
+            return tuple(torch.broadcast_shapes(*shapes))
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
 
     def divide(self, array: Any, count: Any) -> Any:
-        return (array.to(torch.promote_types(array.dtype, torch.float32)) / count).to(array.dtype)
+        if isinstance(count, torch.Tensor):
+            return (array.to(torch.promote_types(array.dtype, torch.float32)) / count.to(array.device)).to(
+                array.dtype
+            )
+        return array / count if array.is_floating_point() else array
 
     def new_results(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
         """Return empty results, laid out as the first tensor of their shape is. A fake call's must match."""
         dtypes = [_TORCH_TYPES[dtype] for dtype in as_tuple(step.results(self, tensors).dtypes)]
-        shape, device = self.result_shape(step, tensors), _device_of(tensors)
-        like = next((each for each in tensors if each.shape == shape and each.ndim > 1), None)
+        shape, device = step.geometry(self, [each.shape for each in tensors]).result, _device_of(tensors)
+        like = next((each for each in tensors if each.ndim == len(shape) > 1 and each.shape == shape), None)
         if like is None:
             return [torch.empty(shape, dtype=dtype, device=device) for dtype in dtypes]
         return [torch.empty_like(like, dtype=dtype, device=device) for dtype in dtypes]
-
-    def result_shape(self, step: Step, tensors: Sequence[Any]) -> Shape:
-        try:
-            return step.result_shape(self, tensors)
-        except RuntimeError as error:
-            raise ValueError(f"{step}: the shapes do not broadcast: {error}") from None
 
     def fill(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
         """Return a step's results in torch's own memory. On a GPU, the work is only queued."""
@@ -67,11 +72,12 @@ class Tensors(Framework):
         return outputs
 
     def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
-        if "axis" in step.operation.options or step.keys[0] != 0 or not all(each.is_cpu for each in arrays):
+        if not all(map(_is_on_host, arrays)):
             return self.fill(step, arrays)
         # A plain call has less to work out, and NumPy gives a large result huge pages, as torch does not.
         inputs, params = step.arguments(list(map(_plain, arrays)))
-        return as_tuple(step.spec(*inputs, **params))
+        results = as_tuple(step.spec(*inputs, **params))
+        return [x if isinstance(x, torch.Tensor) else to_library("torch", np.asarray(x)) for x in results]
 
 
 def current_stream(tensor: Any) -> int | None:
