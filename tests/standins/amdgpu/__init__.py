@@ -5,6 +5,7 @@ metadata, and `grid` hands a launch to the interpreter in native/amdgpu/. An ima
 not in `isa.ISAS` loads, but a launch of it fails.
 """
 
+import functools
 from collections.abc import Callable
 
 from ..errors import Code, Refusal, require
@@ -18,6 +19,11 @@ from .kernarg import Layout
 
 def load(code: bytes, arch: str, needs_alignment: Callable[[], bool]) -> list[LoadedKernel]:
     """Return the kernels of a code object, for a device of this arch."""
+    return [LoadedKernel(layout, executable, needs_alignment) for layout, executable in _read(code, arch)]
+
+
+@functools.lru_cache(64)  # Each new handle loads its code again, and a launch never changes an image.
+def _read(code: bytes, arch: str) -> list[tuple[Layout, Executable | None]]:
     try:
         hsaco = read_hsaco(code)
     except ValueError as error:
@@ -30,11 +36,11 @@ def load(code: bytes, arch: str, needs_alignment: Callable[[], bool]) -> list[Lo
     for symbol in layouts:
         require(symbol in hsaco.defined_symbols, Code.INVALID_IMAGE, f"{symbol} is not exported")
     if arch not in ISAS:
-        return [LoadedKernel(layout, None, needs_alignment) for layout in layouts.values()]
+        return [(layout, None) for layout in layouts.values()]
     isa, image = ISAS[arch], Image(code)
     descriptors = [image.read_descriptor(symbol, isa) for symbol in layouts]
     program = decode(isa, image.text.data.tobytes())
     return [
-        LoadedKernel(layout, Executable(image, program, descriptor), needs_alignment)
+        (layout, Executable(image, program, descriptor))
         for layout, descriptor in zip(layouts.values(), descriptors, strict=True)
     ]

@@ -4,6 +4,7 @@
 `integers`, `floats`, `atomics` and `warps`, `flow` arranges those in basic blocks, and `machine` runs them.
 """
 
+import functools
 import re
 
 from ..errors import Code, require
@@ -13,6 +14,7 @@ from .syntax import parse, without_comments
 _HEADER = re.compile(r"\s*\.version (\d+)\.(\d+)\s+\.target sm_(\d+)(a?)\s+\.address_size 64\b")
 
 
+@functools.lru_cache(64)  # Each new handle loads its code again, and a launch never changes a kernel.
 def load(text: str, capability: int, newest_version: tuple[int, int]) -> list[PtxKernel]:
     """The kernels of a module, for a device of this capability under a driver that reads this PTX."""
     text = without_comments(text)
