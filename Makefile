@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
+ANSWERS := build/llvm-answers
+PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal --llvm-answers=$(ANSWERS)
 REST := slow or frameworks
 
 # The first Python that already has these modules, so that a GPU machine with no network installs nothing.
@@ -15,7 +16,8 @@ demo: $(VENV)/.package
 
 # The quick tests, which need neither torch nor JAX.
 test: $(VENV)/.dev
-	@$(BIN)/python -m compileall -q gompute_py backends  # for the many processes that the tests start
+	@rm -rf $(ANSWERS)  # an earlier run may have had other sources
+	@$(BIN)/python -m compileall -q gompute_py backends tests/standins  # for the many processes that the tests start
 	$(PYTEST) -m 'not ($(REST))'
 
 # The quick tests, and then all the others.

@@ -15,10 +15,12 @@ from gompute_cpu.driver import CpuDevice
 from tests import standins
 from tests.projects import Project
 
-pytest_plugins = ["tests.tiers"]
+pytest_plugins = ["tests.reuse", "tests.tiers"]
 
 GPUS = pytest.StashKey[list]()
 CPU_LEVELS = ("x86-64-v2", "x86-64-v3")
+# These folders keep Python's own thresholds, so that finalisers still run at awkward moments.
+OFTEN_COLLECTED = ("backends", "device", "plan", "platforms", "selftests")
 
 
 def pytest_addoption(parser, pluginmanager):
@@ -134,10 +136,15 @@ def page_namespace(project, monkeypatch):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _freeze_older_objects():
+def _spare_the_collector(request):
     """Keep each garbage collection from walking numba, pandas, Dask and what earlier tests have cached."""
     gc.collect()
     gc.freeze()
+    usual = gc.get_threshold()
+    if request.path.parent.name not in OFTEN_COLLECTED:
+        gc.set_threshold(50_000, 20, 20)
+    yield
+    gc.set_threshold(*usual)
 
 
 @pytest.fixture(autouse=True)

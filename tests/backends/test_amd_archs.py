@@ -11,6 +11,13 @@ import gompute_py as g
 
 ROOT = Path(__file__).parents[2]
 OPERATORS = "tests/conformance/test_operators.py"  # about half of the suite's time
+# These test what the host decides. Other tests run the same operations, masks and casts on gfx942.
+ON_THE_HOST = [
+    "tests/conformance/repeats/",
+    "tests/conformance/test_bad_input.py",
+    "tests/conformance/ufuncs/test_against_numpy.py",
+    "tests/conformance/ufuncs/test_keywords.py::test_a_call_casts_as_a_kernel_does_wherever_its_arrays_are",
+]
 SHARES = {"operators": [OPERATORS], "the rest": ["tests/conformance", f"--ignore={OPERATORS}"]}
 
 
@@ -32,10 +39,13 @@ def test_the_stand_in_has_the_arch_that_the_run_asked_for(drivers, request):
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("share", SHARES)
-def test_the_conformance_suite_passes_on_gfx942(drivers, share):
+def test_the_conformance_suite_passes_on_gfx942(drivers, share, request):
     """A spec keeps the code that it has loaded for a device, so this arch gets a process of its own."""
     check = f"{__file__}::{test_the_stand_in_has_the_arch_that_the_run_asked_for.__name__}"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--hip-arch=gfx942"]
     command += ["-k", "hip or asked_for", "-m", "not frameworks", check, *SHARES[share]]
+    command += [f"--deselect={tests}" for tests in ON_THE_HOST]
+    if answers := request.config.getoption("--llvm-answers"):
+        command.append(f"--llvm-answers={request.config.invocation_params.dir / answers}")
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
