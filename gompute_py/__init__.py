@@ -1,8 +1,9 @@
 """Write a scalar Python function once, and run it on the CPU, CUDA and HIP with the same bits on each.
 
-The names in `__all__` are the public API. The subpackages are internal.
+The names in `__all__`, and `bf16`, are the public API. The subpackages are internal.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as _np
@@ -11,6 +12,7 @@ from gompute_py.api.kernels import AutoKernel, Kernel
 from gompute_py.api.specs import BareSpec as _BareSpec
 from gompute_py.build.emit import emit_kernels
 from gompute_py.build.modules import bundled, require_bundle
+from gompute_py.core.dtypes import bfloat16 as _bfloat16
 from gompute_py.core.errors import (
     BackendUnavailableError,
     BrokenBuildError,
@@ -78,6 +80,17 @@ f32: _Any = _np.float32
 f64: _Any = _np.float64
 c64: _Any = _np.complex64
 c128: _Any = _np.complex128
+
+if _TYPE_CHECKING:
+    bf16: _Any
+else:
+
+    def __getattr__(name: str) -> _Any:
+        """Give `bf16`. It is not in `__all__`, so that only a program that names it imports ml_dtypes."""
+        if name == "bf16":
+            return _bfloat16().type
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Array",

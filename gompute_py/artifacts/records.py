@@ -13,10 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gompute_py.artifacts.container import Unreadable
-from gompute_py.core.dtypes import ELEMENT_TYPES, DType, short_name
+from gompute_py.core.dtypes import DType, from_short_name, short_name
 
 _T = TypeVar("_T")
-_DTYPES = {short_name(dtype): dtype for dtype in ELEMENT_TYPES}
 _TIMES = "datetime64", "timedelta64"
 
 
@@ -49,7 +48,7 @@ def from_json(kind: type[_T], data: Any) -> _T:
 def _decode(kind: Any, data: Any) -> Any:
     origin, items = typing.get_origin(kind), typing.get_args(kind)
     if kind == DType:
-        return np.dtype(data) if _expect(str, data).startswith(_TIMES) else _DTYPES[data]
+        return np.dtype(data) if _expect(str, data).startswith(_TIMES) else from_short_name(data)
     if origin in (UnionType, typing.Union):
         (present,) = set(items) - {NoneType}
         return None if data is None else _decode(present, data)

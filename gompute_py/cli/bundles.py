@@ -15,7 +15,7 @@ from gompute_py.build.exports import import_kernel_module
 from gompute_py.build.options import BuildOptions
 from gompute_py.build.project import Project, enter_project, find_project
 from gompute_py.build.verify import verify_bundle
-from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, short_name, spelled_dtype
+from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, bfloat16, short_name, spelled_dtype
 from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import NATIVE, Backend, parse_target
 from gompute_py.debug.inspection import describe, format_stage
@@ -114,6 +114,8 @@ def _parse_dtype(name: str) -> DType:
     for dtype in ELEMENT_TYPES:
         if name.removeprefix("g.") in (short_name(dtype), np.dtype(dtype).name):
             return dtype
+    if name.removeprefix("g.") in ("bf16", "bfloat16"):
+        return bfloat16()
     if name.startswith(("datetime64[", "timedelta64[")) and (time := spelled_dtype(name)) is not None:
         return time
     raise ValueError(f"unknown dtype {name!r}. Choose from: {SUPPORTED_NAMES}")

@@ -19,7 +19,7 @@ from gompute_py.codegen.emit import (
     shaped_like,
     type_suffix,
 )
-from gompute_py.codegen.half import from_half, to_half
+from gompute_py.codegen.half import CONVERSIONS
 from gompute_py.core.dtypes import Array, DType, part_types, parts_of
 from gompute_py.ir.layout import INDEX_ADDRESS, INDEX_STRIDE
 from gompute_py.ir.notices import FAULT_BITS, FIRST_WARNING
@@ -207,8 +207,8 @@ class Body:
             return b.fneg(x) if source.kind == "f" else b.sub(ir.Constant(kind, None), x)
         if op is Op.BITCAST:
             return b.bitcast(x, kind)
-        if op in (Op.FROM_HALF, Op.TO_HALF):
-            return (from_half if op is Op.FROM_HALF else to_half)(self.code, x)
+        if op in CONVERSIONS:
+            return CONVERSIONS[op](self.code, x)
         if op is Op.CONVERT:
             return self.convert(x, source, node.dtype)
         if op is Op.LOAD:

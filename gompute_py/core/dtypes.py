@@ -1,5 +1,6 @@
 """Element types, and NumPy 2's rule for promoting strong and weak ones."""
 
+import sys
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 C64, C128 = np.dtype("c8"), np.dtype("c16")
 
+# These are NumPy's own. bf16 is not among them, so that only a program that uses it imports ml_dtypes.
 ELEMENT_TYPES: tuple[DType, ...] = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
 _BY_LAYOUT = {(dtype.kind, dtype.itemsize): dtype for dtype in ELEMENT_TYPES}
 NUMBER_KINDS = "biufc"
@@ -30,8 +32,44 @@ _OPEN_TYPES = np.datetime64, np.timedelta64, np.void, np.record  # Each leaves a
 _PYTHON_TYPE: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 
 
+@cache
+def bfloat16() -> DType:
+    """Return the dtype of bf16. The first call imports ml_dtypes, which takes longer than NumPy does."""
+    fix = 'Run: pip install "ml_dtypes>=0.7"'
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise ImportError(f"bf16 needs the package ml_dtypes. {fix}") from error
+    # Earlier versions have other rules for promotion and for rounding, which would give other results.
+    if tuple(map(int, ml_dtypes.__version__.split(".")[:2])) < (0, 7):
+        raise ImportError(f"bf16 needs a newer ml_dtypes than {ml_dtypes.__version__}. {fix}")
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16_class(value: object) -> bool:
+    """Return whether a value is `g.bf16`. Whoever holds that class has imported ml_dtypes."""
+    return isinstance(value, type) and value is getattr(sys.modules.get("ml_dtypes"), "bfloat16", None)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    """Return whether a dtype is bf16, in either byte order. Its kind and its size also fit two raw bytes."""
+    return dtype.itemsize == 2 and is_bfloat16_class(dtype.type)
+
+
+def is_half(dtype: DType) -> bool:
+    """Return whether a dtype is f16 or bf16, which are held as their bits and computed in f32."""
+    return dtype == F16 or is_bfloat16(dtype)
+
+
+def dtype_kind(dtype: DType) -> str:
+    """Return a dtype's kind, which is "f" for bf16. Its own `kind` is "V", as a record's is."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
 def element_type(dtype: DType) -> DType | None:
     """Return the supported dtype that holds the same values in native byte order, or None."""
+    if is_bfloat16(dtype):
+        return bfloat16()
     if dtype.kind in TIME_KINDS:
         return dtype if dtype.isnative else dtype.newbyteorder()
     return _BY_LAYOUT.get((dtype.kind, dtype.itemsize))
@@ -43,17 +81,25 @@ def short_name(dtype: DType) -> str:
         return f"{{{', '.join(f'{ascii(name)[1:-1]}: {short_name(dtype[name])}' for name in dtype.names)}}}"
     if dtype.shape:
         return f"{short_name(dtype.base)}{list(dtype.shape)}"
+    if is_bfloat16(dtype):
+        return "bf16"
     if dtype.kind in "mMV":
         return dtype.name
     return "bool_" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
-SUPPORTED_NAMES = ", ".join([*map(short_name, ELEMENT_TYPES), "datetime64", "timedelta64"])
+_BY_SHORT_NAME = {short_name(dtype): dtype for dtype in ELEMENT_TYPES}
+SUPPORTED_NAMES = ", ".join([*_BY_SHORT_NAME, "bf16", "datetime64", "timedelta64"])
+
+
+def from_short_name(name: str) -> DType:
+    """Return the type of number that has this `short_name`. Raise KeyError if there is none."""
+    return bfloat16() if name == "bf16" else _BY_SHORT_NAME[name]
 
 
 def kind_rank(dtype: DType) -> int:
     """Return a number that orders the kinds: bool, then integer, then float, then complex, then time."""
-    return _KIND_RANK[dtype.kind]
+    return _KIND_RANK[dtype_kind(dtype)]
 
 
 @cache
@@ -71,8 +117,8 @@ def fits(value: int, dtype: DType) -> bool:
 
 
 def parts_of(dtype: DType) -> tuple[DType, int]:
-    """Return the dtype and number of a value's registers. An f16 is its bits, and a complex is two floats."""
-    if dtype == F16:
+    """Return the dtype and number of a value's registers. A half is its bits, and a complex is two floats."""
+    if is_half(dtype):
         return U16, 1
     if dtype.kind in TIME_KINDS:
         return I64, 1
@@ -96,7 +142,7 @@ class ScalarType:
 
     @property
     def kind(self) -> str:
-        return self.dtype.kind
+        return dtype_kind(self.dtype)
 
     @property
     def is_time(self) -> bool:
@@ -129,7 +175,7 @@ def named_type(name: object) -> ScalarType | None:
     if isinstance(name, type) and name in WEAK_TYPES:
         return WEAK_TYPES[name]
     if isinstance(name, type) and issubclass(name, np.generic):
-        concrete = name in np.sctypeDict.values() and name not in _OPEN_TYPES
+        concrete = is_bfloat16_class(name) or (name in np.sctypeDict.values() and name not in _OPEN_TYPES)
         return named_type(np.dtype(name)) if concrete else None
     dtype = element_type(name) if isinstance(name, np.dtype) else None
     return None if dtype is None else ScalarType(dtype)
@@ -160,6 +206,8 @@ def is_generic(annotation: Any) -> bool:
 
 def spelled_dtype(name: object) -> DType | None:
     """Return the dtype that a type or a string such as "f4" names, or None if it is not supported."""
+    if isinstance(name, str) and name == "bfloat16":  # NumPy knows the name only once ml_dtypes is imported.
+        return bfloat16()
     try:
         kind = named_type(np.dtype(name) if isinstance(name, str) else name)
     except (TypeError, ValueError, SyntaxError):

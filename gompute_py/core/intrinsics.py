@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import WEAK_FLOAT, DType, ScalarType, promote, type_of_number
+from gompute_py.core.dtypes import F32, WEAK_FLOAT, DType, ScalarType, is_half, promote, type_of_number
 
 
 def math_type(*types: ScalarType) -> ScalarType:
@@ -36,7 +36,8 @@ def fma(a: Any, b: Any, c: Any) -> Any:
         elif not np.isfinite(z):
             value = z
         else:
-            value = _round_to(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z)), result.dtype)
+            exact = Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z))
+            value = result.dtype.type(_round_to(exact, F32 if is_half(result.dtype) else result.dtype))
     return float(value) if result.weak else value
 
 
@@ -54,6 +55,6 @@ def rsqrt(x: Any) -> Any:
     """Return `1 / sqrt(x)`."""
     with np.errstate(all="ignore"):
         result, (value,) = _as_floats("rsqrt", x)
-        wide = np.float32(value) if result.dtype == np.float16 else value
+        wide = np.float32(value) if is_half(result.dtype) else value
         value = result.dtype.type(1 / np.sqrt(wide))
     return float(value) if result.weak else value

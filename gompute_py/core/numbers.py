@@ -14,6 +14,7 @@ from gompute_py.core.dtypes import (
     Array,
     DType,
     ScalarType,
+    dtype_kind,
     fits,
     int_range,
     kind_rank,
@@ -94,7 +95,7 @@ def copy_cast(target: Array, source: Array, where: Any = True) -> None:
     if source.dtype.kind == "c" and target.dtype.kind not in "cb":
         source = source.real
     with np.errstate(all="ignore"):
-        if source.dtype.kind == "f" and target.dtype.kind in "iu":
+        if dtype_kind(source.dtype) == "f" and target.dtype.kind in "iu":
             (low, high), wide = int_range(target.dtype), source.astype(np.float64)
             inside = np.where((float(low) < wide) & (wide < float(high + 1)), wide, 0).astype(target.dtype)
             source = np.where(wide <= float(low), low, np.where(wide >= float(high + 1), high, inside))

@@ -60,4 +60,4 @@ def check_plain_arithmetic(value: object, path: str) -> None:
 
 def _is_standard(cls: type) -> bool:
     is_native = cls.__module__ == "builtins" and not cls.__flags__ & _HEAP_TYPE
-    return is_native or cls.__module__.partition(".")[0] in ("numpy", "enum")
+    return is_native or cls.__module__.partition(".")[0] in ("numpy", "ml_dtypes", "enum")

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import F16, F32, F64, TIME_KINDS, U8, Array, DType, ScalarType, kind_rank
+from gompute_py.core.dtypes import F32, F64, TIME_KINDS, U8, Array, DType, ScalarType, is_half, kind_rank
 from gompute_py.core.tags import tagged
 
 _SKIPPING: dict[np.ufunc, np.ufunc] = {np.minimum: np.fmin, np.maximum: np.fmax}
@@ -35,7 +35,7 @@ class UfuncFold:
         return dtype
 
     def accumulator_type(self, element: DType) -> DType:
-        return F32 if element == F16 and self.ufunc in (np.add, np.multiply) else self.result_type(element)
+        return F32 if is_half(element) and self.ufunc in (np.add, np.multiply) else self.result_type(element)
 
     @property
     def combiner(self) -> np.ufunc:
@@ -60,7 +60,7 @@ class Statistic:
     def working_type(self, element: DType) -> DType:
         if element.kind in "biu":
             return element if self.is_position else F64
-        return F32 if element == F16 else element
+        return F32 if is_half(element) else element
 
     def result_type(self, element: DType) -> DType:
         if element.kind in TIME_KINDS and self.name in ("var", "std"):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gompute_py.core.dtypes import NUMBER_KINDS, DType, dtype_named, element_type
+from gompute_py.core.dtypes import NUMBER_KINDS, DType, dtype_kind, dtype_named, element_type
 
 UNREAD = np.dtype("V0")  # the type of a field that has no column, such as a string
 MAX_FIELD_ITEMS = 64  # in a field that is itself an array
@@ -33,7 +33,7 @@ def input_type(dtype: DType) -> DType | None:
 
 def _field_type(dtype: DType) -> DType:
     is_small = 0 < math.prod(dtype.shape) <= MAX_FIELD_ITEMS
-    if not is_small or (dtype.shape and dtype.base.kind not in NUMBER_KINDS):
+    if not is_small or (dtype.shape and dtype_kind(dtype.base) not in NUMBER_KINDS):
         return UNREAD
     return UNREAD if (base := input_type(dtype.base)) is None else np.dtype((base, dtype.shape))
 

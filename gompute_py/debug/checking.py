@@ -11,7 +11,7 @@ from gompute_py.api.kernels import Kernel
 from gompute_py.api.plugins import adapter_for, unwrap_arguments
 from gompute_py.api.specs import KernelSpec
 from gompute_py.core import settings
-from gompute_py.core.dtypes import TIME_KINDS, Array
+from gompute_py.core.dtypes import TIME_KINDS, Array, is_bfloat16
 from gompute_py.core.errors import BackendUnavailableError
 from gompute_py.core.numbers import same_bits
 from gompute_py.core.recipes import as_tuple
@@ -25,6 +25,7 @@ from gompute_py.ops.reference import Reference, cast
 
 # By the size of a part. Plain Python's `math` computes in f64, so narrow floats drift from it.
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
+_BFLOAT_TOLERANCE = 8e-2  # as many units in the last place as f16 gets
 
 
 def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
@@ -118,7 +119,8 @@ def _close(actual: Array, expected: Array, rtol: float | None, atol: float | Non
         rounded = expected.astype(np.complex128 if actual.dtype.kind == "c" else np.float64).astype(
             actual.dtype
         )
-        rtol = _TOLERANCES[actual.real.itemsize] if rtol is None else rtol
+        if rtol is None:
+            rtol = _BFLOAT_TOLERANCE if is_bfloat16(actual.dtype) else _TOLERANCES[actual.real.itemsize]
         # Cancellation leaves errors of the size of what cancelled, so small results get some room.
         largest = float(np.abs(rounded[np.isfinite(rounded)]).max(initial=0))
         atol = rtol * min(1.0, largest) if atol is None else atol

@@ -5,7 +5,7 @@ from itertools import repeat
 
 from gompute_py.artifacts.builds import Builds
 from gompute_py.core.declaration import Signature, is_array_input
-from gompute_py.core.dtypes import DType, parts_of, short_name
+from gompute_py.core.dtypes import DType, dtype_kind, parts_of, short_name
 from gompute_py.core.recipes import as_tuple
 from gompute_py.core.targets import Backend, Target, backend_module
 from gompute_py.dispatch.operation import Operation, Split
@@ -55,8 +55,8 @@ def report(program: Program, types: str | None = None) -> str:
         lines += (f"  {name}: {', then '.join(types)}" for name, types in variables.items())
 
     nodes = program.all_nodes()
-    floats = [dtype for dtype in interface.inputs if dtype.kind in "fc"]
-    floats = floats or [dtype for dtype in interface.outputs if dtype.kind in "fc"]
+    floats = [dtype for dtype in interface.inputs if dtype_kind(dtype) in "fc"]
+    floats = floats or [dtype for dtype in interface.outputs if dtype_kind(dtype) in "fc"]
     if interface.raw:
         floats = [node.dtype for node in nodes if node.op in (Op.LOAD, Op.ATOMIC) and node.dtype.kind == "f"]
         floats += (

@@ -10,7 +10,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gompute_py.core.dtypes import NUMBER_KINDS, Array, DType, ScalarType, dtype_named, type_of_number
+from gompute_py.core.dtypes import (
+    NUMBER_KINDS,
+    Array,
+    DType,
+    ScalarType,
+    dtype_kind,
+    dtype_named,
+    is_bfloat16,
+    type_of_number,
+)
 from gompute_py.core.errors import DriverError
 from gompute_py.core.numbers import checked_number, is_python_time, numpy_time, whole_number
 from gompute_py.core.records import aligned_record, input_type
@@ -281,14 +290,14 @@ class DeviceArray(DeviceArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if self.dtype.kind not in NUMBER_KINDS:
+        if dtype_kind(self.dtype) not in NUMBER_KINDS:
             raise BufferError(f"DLPack has no type for {self.dtype}. Copy the array with .to_host()")
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != exchange.dlpack_device(HOST) or copy is False:
                 raise BufferError(
                     f"the array is on {self._storage.context.name}, and can only be copied to the host"
                 )
-            return self.to_host().__dlpack__(max_version=max_version)
+            return exchange.capsule_of(self.to_host(), max_version)
         return exchange.export_array(
             _exact_view(self.copy() if copy else self), self._storage.context, stream, max_version
         )
@@ -297,6 +306,8 @@ class DeviceArray(DeviceArrayBase):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._storage.context is HOST:
             raise AttributeError("an array on the cpu has no __cuda_array_interface__")
+        if is_bfloat16(self.dtype):
+            raise AttributeError("__cuda_array_interface__ has no type for bf16. Share it through DLPack")
         view, context = _exact_view(self), self._storage.context
         stream = backend_info(self.backend).default_stream or None  # the interface cannot name stream 0
         context.driver.check_single_runtime()

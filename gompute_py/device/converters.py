@@ -7,11 +7,12 @@ import numpy as np
 from gompute_py.artifacts import cache
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.builds import target_key
-from gompute_py.core.dtypes import BOOL, F16, F32, F64, U32, DType, parts_of
+from gompute_py.core.dtypes import BOOL, F32, F64, U32, DType, is_half, parts_of
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.targets import Target, backend_module
 from gompute_py.device.backend import LoadedKernel, open_device
 from gompute_py.device.context import Context
+from gompute_py.ir import halves
 from gompute_py.ir.builder import ProgramBuilder
 from gompute_py.ir.finishing import finish
 from gompute_py.ir.integers import saturated
@@ -27,7 +28,7 @@ def _swap_bytes(b: ProgramBuilder, value: Node) -> Node:
 
 
 def _rounded_to_odd(b: ProgramBuilder, value: Node) -> Node:
-    """Return an f64 as an f32 that rounds to the same f16, since its last bit says whether it is inexact."""
+    """Return an f64 as an f32 that rounds to the same half, since its last bit says if it is inexact."""
     near = b.op(Op.CONVERT, value, to=F32)
     size, rounded = b.op(Op.ABS, value), b.op(Op.ABS, b.op(Op.CONVERT, near, to=F64))
     above, below = (
@@ -40,12 +41,12 @@ def _rounded_to_odd(b: ProgramBuilder, value: Node) -> Node:
 def _cast(b: ProgramBuilder, parts: list[Node], source: DType, target: DType) -> list[Node]:
     """Make the cast that `core.numbers.copy_cast` makes on the host."""
     wanted, count = parts_of(target)
-    parts = [b.op(Op.FROM_HALF, part, to=F32) if source == F16 else part for part in parts]
+    parts = [halves.widened(b, part, source) if is_half(source) else part for part in parts]
     if target == BOOL:
         return [reduce(partial(b.op, Op.OR), (b.op(Op.NE, part, 0) for part in parts))]
-    if target == F16:
-        single = _rounded_to_odd(b, parts[0]) if parts[0].dtype == F64 else b.op(Op.CONVERT, parts[0], to=F32)
-        return [b.op(Op.TO_HALF, single, to=wanted)]
+    if is_half(target):
+        real = _rounded_to_odd(b, parts[0]) if parts[0].dtype == F64 else parts[0]
+        return [halves.narrowed(b, real, target)]
     if parts[0].dtype.kind == "f" and wanted.kind in "iu":
         return [saturated(b, parts[0], wanted)]
     return [*(b.op(Op.CONVERT, part, to=wanted) for part in parts[:count]), b.constant(0, wanted)][:count]

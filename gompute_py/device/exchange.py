@@ -4,16 +4,26 @@ import ctypes
 import operator
 import sys
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, element_type, parts_of
+from gompute_py.core.dtypes import (
+    ELEMENT_TYPES,
+    I16,
+    SUPPORTED_NAMES,
+    Array,
+    DType,
+    bfloat16,
+    element_type,
+    is_bfloat16,
+    parts_of,
+)
 from gompute_py.core.targets import Backend, backend_info
-from gompute_py.device.context import Context, Place
+from gompute_py.device.context import HOST, Context, Place
 from gompute_py.device.metadata import may_have_metadata, refuse_unit_or_mask
 from gompute_py.device.tensors import is_eager, is_plain_tensor, is_tensor, refuse_pending_math
 from gompute_py.device.views import DeviceArrayBase, View, dense_strides
@@ -36,6 +46,7 @@ from gompute_py.plan.values import (
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 # DLPack's word for a dtype holds its code, its bits and its lanes.
 _DTYPES = {_TYPE_CODES[dtype.kind] | 8 * dtype.itemsize << 8 | 1 << 16: dtype for dtype in ELEMENT_TYPES}
+_BFLOAT16 = 4 | 16 << 8 | 1 << 16
 _VERSION, _READ_ONLY, _COPIED = (1, 0), 1, 2
 _PLAIN_NAME, _VERSIONED_NAME = map(ctypes.create_string_buffer, (b"dltensor", b"dltensor_versioned"))
 _NO_ORDER = -1  # a consumer's stream, when it will see to the order itself
@@ -73,9 +84,30 @@ def library_of(value: Any) -> str | None:
 
 def to_library(library: str, array: Any) -> Any:
     """Return that library's array on the same memory, where it allows that."""
-    if library == "torch" and type(peek(array)) is np.ndarray:
-        return apply(sys.modules[library].from_numpy, array)  # it takes a third of the time of DLPack
+    if type(peek(array)) is np.ndarray:
+        is_bfloat = is_bfloat16(peek(array).dtype)
+        if library == "torch":  # Its `from_numpy` takes a third of the time of DLPack.
+            torch = sys.modules[library]
+            if is_bfloat:
+                bits = apply(torch.from_numpy, apply(np.ndarray.view, array, I16))
+                return apply(torch.Tensor.view, bits, torch.bfloat16)
+            return apply(torch.from_numpy, array)
+        if is_bfloat:
+            array = apply(_Exporter, array)
     return apply(_from_dlpack_of, library, array)
+
+
+class _Exporter:
+    """Offers an ndarray through DLPack, which NumPy itself does not do for bf16."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack_device(HOST)
+
+    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **_: Any) -> Any:
+        return capsule_of(self._array, max_version)
 
 
 def _from_dlpack_of(library: str, array: Any) -> Any:
@@ -178,7 +210,8 @@ def read_capsule(trace: Trace, capsule: Any, value: Any, context: Context) -> Vi
     gpu = _gpu_of(int(field("device_type")))
     if not context.is_host and (gpu, int(field("device"))) != context.place:
         raise BufferError("its capsule is not for the device that it names")
-    if (dtype := _DTYPES.get(word := int(field("dtype")))) is None:
+    word = int(field("dtype"))
+    if (dtype := bfloat16() if word == _BFLOAT16 else _DTYPES.get(word)) is None:
         shown = getattr(peek(value), "dtype", f"DLPack's type {word & 0xFF} of {word >> 8 & 0xFF} bits")
         raise BufferError(f"it has dtype {shown}, and must have one of: {SUPPORTED_NAMES}")
     rank, shape_at, strides_at = int(field("ndim")), field("shape"), field("strides")
@@ -190,6 +223,15 @@ def read_capsule(trace: Trace, capsule: Any, value: Any, context: Context) -> Vi
     writable = library_of(peek(value)) != "jax.numpy" and (flags & (_READ_ONLY | _COPIED)) == 0
     # A capsule that nobody has renamed still owns its tensor, and calls the deleter when it is dropped.
     return _checked_view(capsule, field("data") + field("offset"), shape, strides, dtype, writable)
+
+
+def import_host_bfloat16(value: Any) -> Array | None:
+    """Return an ndarray on a DLPack producer's host memory if that holds bf16, which NumPy cannot import."""
+    with suppress(AttributeError, BufferError, RuntimeError, TypeError):
+        refuse_pending_math(value, "it")
+        view = read_capsule(Trace(), _export_capsule(value, None, None), value, HOST)
+        return np.asarray(view.array()) if is_bfloat16(view.dtype) else None
+    return None
 
 
 def _read_interface(trace: Trace, value: Any, context: Context, captured: bool) -> View:
@@ -252,16 +294,28 @@ def export_array(
             context.order([view.owner], context.default)
             context.follow(context.foreign_queue(stream or 0).handle, 0)
     view.owner.block.exported = bool(view.owner.block.size)
-    # NumPy's capsule has a deleter in C, which is safe in any thread and at exit, as one in Python is not.
-    try:
-        capsule = view.array().__dlpack__(max_version=max_version)
-    except TypeError:  # NumPy 2.0
-        capsule = view.array().__dlpack__()
-    tensor = _Tensor.from_address(_open_capsule(Trace(), capsule)[0])
+    tensor = _tensor_in(capsule := capsule_of(view.array(), max_version))
     tensor.device_type, tensor.device = dlpack_device(context)
     if not view.size and not context.is_host:
         tensor.data = view.address
     return capsule
+
+
+def capsule_of(array: Array, max_version: tuple[int, int] | None) -> Any:
+    """Return a DLPack capsule of an ndarray."""
+    bits = array.view(I16) if is_bfloat16(array.dtype) else array
+    # NumPy's capsule has a deleter in C, which is safe in any thread and at exit, as one in Python is not.
+    try:
+        capsule = bits.__dlpack__(max_version=max_version)
+    except TypeError:  # NumPy 2.0
+        capsule = bits.__dlpack__()
+    if bits is not array:
+        _tensor_in(capsule).dtype = _BFLOAT16
+    return capsule
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    return _Tensor.from_address(_open_capsule(Trace(), capsule)[0])
 
 
 def dlpack_device(context: Context) -> tuple[int, int]:

@@ -4,9 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import NUMBER_KINDS, TIME_KINDS, Array, DType, ScalarType, short_name
+from gompute_py.core.dtypes import (
+    NUMBER_KINDS,
+    TIME_KINDS,
+    Array,
+    DType,
+    ScalarType,
+    dtype_kind,
+    is_bfloat16,
+    is_bfloat16_class,
+    short_name,
+)
 from gompute_py.core.numbers import checked_number, is_python_time, numpy_time
 from gompute_py.core.records import input_type
+from gompute_py.device.exchange import import_host_bfloat16
 from gompute_py.device.metadata import refuse_metadata, refuse_rounding
 
 CASTING_RULES = "no", "equiv", "safe", "same_kind", "unsafe"  # from the strictest
@@ -22,13 +33,22 @@ def host_view(value: Any, path: str) -> Array | None:
         if value.__dlpack_device__()[0] not in _HOST_DEVICES:
             raise TypeError(f"{path} is in a GPU's memory. Copy it to the host first")
         try:
-            return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+            return _shared_array(value)
         except (BufferError, RuntimeError, TypeError) as error:
             raise TypeError(f"{path} cannot be read as an array: {error}") from None
     try:
         return None if isinstance(value, np.generic) else np.asarray(memoryview(value))
     except (TypeError, ValueError):
         return None
+
+
+def _shared_array(value: Any) -> Array:
+    try:
+        return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError):
+        if (array := import_host_bfloat16(value)) is None:
+            raise
+        return array
 
 
 def convert_sequence(value: Any, declared: DType | None, path: str) -> Array:
@@ -42,7 +62,7 @@ def convert_sequence(value: Any, declared: DType | None, path: str) -> Array:
         raise TypeError(f"{path} cannot be read as an array: {error}") from None
     refuse_metadata(array, path)
     refuse_rounding(value, array := np.asarray(array), path)
-    if declared is None or declared.kind not in NUMBER_KINDS or array.dtype.kind in TIME_KINDS:
+    if declared is None or dtype_kind(declared) not in NUMBER_KINDS or array.dtype.kind in TIME_KINDS:
         return array
     if isinstance(value, list | tuple | range) and _holds_numbers(value):
         return _from_numbers(value, array, declared, path)
@@ -65,10 +85,11 @@ def cast_safely(given: DType, declared: DType | None, path: str, casting: Any = 
     if casting is not None:
         check_cast(given, declared, casting, path)
     elif not can_cast(dtype, declared, "safe"):
-        if dtype.kind in NUMBER_KINDS and declared.kind in NUMBER_KINDS:
+        if dtype_kind(dtype) in NUMBER_KINDS and dtype_kind(declared) in NUMBER_KINDS:
+            spelled = "g.bf16" if is_bfloat16(declared) else f"np.{declared.name}"
             raise TypeError(
                 f"{path} is {short_name(dtype)}, and taking it as {short_name(declared)} would narrow it. "
-                f"Convert it with .astype(np.{declared.name})"
+                f"Convert it with .astype({spelled})"
             )
         raise TypeError(
             f"{path} has dtype {given}, and must be {short_name(declared)}. Convert it with .astype"
@@ -78,7 +99,7 @@ def cast_safely(given: DType, declared: DType | None, path: str, casting: Any = 
 
 def can_cast(given: DType, wanted: DType, casting: Any) -> bool:
     """A call casts only numbers. NumPy would let a time overflow, and would match fields by position."""
-    if given.kind in NUMBER_KINDS and wanted.kind in NUMBER_KINDS:
+    if dtype_kind(given) in NUMBER_KINDS and dtype_kind(wanted) in NUMBER_KINDS:
         return bool(np.can_cast(given, wanted, casting))
     return input_type(given) == input_type(wanted) and (casting != "no" or given.isnative == wanted.isnative)
 
@@ -94,7 +115,8 @@ def _holds_numbers(items: Any) -> bool:
     types = set(map(type, items))
     if types and types <= {list, tuple, range}:
         return all(map(_holds_numbers, items))
-    return all(issubclass(cls, int | float | complex | np.number | np.bool_) for cls in types)
+    numbers = int | float | complex | np.number | np.bool_
+    return all(issubclass(cls, numbers) or is_bfloat16_class(cls) for cls in types)
 
 
 def _from_numbers(items: Any, guessed: Array, dtype: DType, path: str) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import SUPPORTED_NAMES, TIME_KINDS, Array, element_type
+from gompute_py.core.dtypes import SUPPORTED_NAMES, TIME_KINDS, Array, dtype_kind, element_type
 from gompute_py.device.tensors import refuse_pending_math
 
 _FLAT = (str, bytes, bytearray, memoryview, range, PackedArray)
@@ -194,7 +194,7 @@ def refuse_rounding(value: Any, array: Array, path: str) -> None:
             raise TypeError(
                 f"{path} has a column of {own.dtype} beside one of another dtype. Pass them one at a time"
             )
-        if array.dtype.kind in "fc" and not _is_exact(column, own, array.real.dtype):
+        if dtype_kind(array.dtype) in "fc" and not _is_exact(column, own, array.real.dtype):
             raise TypeError(
                 f"{path} has a column of integers that {array.dtype} would round. "
                 "Pass its columns one at a time, or cast them to one dtype first"

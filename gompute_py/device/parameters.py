@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import ELEMENT_TYPES, I64, U64, DType, ScalarType, fits, int_range, kind_rank
+from gompute_py.core.dtypes import (
+    ELEMENT_TYPES,
+    I64,
+    U64,
+    DType,
+    ScalarType,
+    dtype_kind,
+    fits,
+    int_range,
+    is_bfloat16,
+    kind_rank,
+)
 from gompute_py.core.numbers import checked_number, convert_number
 from gompute_py.core.slots import Form, Slot
 from gompute_py.device.views import View
@@ -34,6 +45,9 @@ from gompute_py.plan.values import (
 _INTEGERS = {int, bool, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
 _NUMBERS = {float, complex, *_INTEGERS, *(dtype.type for dtype in ELEMENT_TYPES if dtype.kind in "fc")}
 _EXACT = 2**53  # NumPy may round a larger integer to f32 in another way than Python does
+
+# In the bits of an f64: 2**-126, 2**128, and the last place of a bf16.
+_LEAST_BFLOAT, _BEYOND_BFLOAT, _BFLOAT_STEP = (1023 - 126) << 52, (1023 + 128) << 52, 1 << 45
 
 
 class Role(Enum):
@@ -141,9 +155,11 @@ def _read_natively(leaf: Leaf, dtype: DType, form: Form) -> list[Field] | None:
         return [(8, read_integer(given, unsigned=True))]
     if cls not in _NUMBERS or (cls in _INTEGERS and not fits(int(given.value), I64)):
         return None
-    if dtype.kind in "fc":
+    if dtype_kind(dtype) in "fc":
         if cls in _INTEGERS and not within(read_integer(given), -_EXACT, _EXACT):
             return None
+        if is_bfloat16(dtype):
+            return _rounded_to_bfloat16(read_float(given, 8))
         parts = [attribute(given, "real"), attribute(given, "imag")] if dtype.kind == "c" else [given]
         return [(size := dtype.itemsize // len(parts), read_float(part, size)) for part in parts]
     value, (low, high) = read_integer(given), int_range(dtype)
@@ -151,6 +167,16 @@ def _read_natively(leaf: Leaf, dtype: DType, form: Form) -> list[Field] | None:
     if form is not Form.VALUE:
         return [(Slot(0, dtype, form).dtype.itemsize, _compared(value, bounds, form))]
     return [(dtype.itemsize, value)] if dtype == I64 or within(value, *bounds) else None
+
+
+def _rounded_to_bfloat16(double: Int) -> list[Field] | None:
+    """Round the bits of an f64, unless it is a NaN, or lies outside the normal range of bf16 and is not 0."""
+    size, sign = double & (1 << 63) - 1, select(double < 0, 0x8000, 0)
+    if not (size == 0) | within(size, _LEAST_BFLOAT, _BEYOND_BFLOAT - _BFLOAT_STEP):
+        return None
+    is_odd = (size & _BFLOAT_STEP) != 0
+    steps = (size - _LEAST_BFLOAT + (_BFLOAT_STEP // 2 - 1) + is_odd) // _BFLOAT_STEP
+    return [(2, sign | select(size == 0, 0, steps + 0x80))]
 
 
 def _bytes_of(scalar: Traced) -> list[Field]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gompute_py.core.dtypes import Array, DType
+from gompute_py.core.dtypes import Array, DType, is_bfloat16
 from gompute_py.core.records import columns_of, without_objects
 from gompute_py.device.context import Context
 from gompute_py.device.pool import Buffer
@@ -195,6 +195,8 @@ def _as_ndarray(view: View) -> Array:
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view.owner))
         if view.dtype.names:  # The interface gives a record's size alone, and must not be told of objects.
             array = array.view(without_objects(view.dtype))
+        elif is_bfloat16(view.dtype):  # The interface gives two raw bytes.
+            array = array.view(view.dtype)
     else:
         array = np.empty(view.shape, view.dtype)
         array.flags.writeable = bool(view.writable)

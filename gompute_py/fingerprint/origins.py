@@ -1,7 +1,7 @@
 """Tells who wrote an object: the user, this library, or a "foreign" package.
 
-The foreign packages are the standard library, NumPy, SciPy and numba. Kernels know their functions by name,
-and never inline them.
+The foreign packages are the standard library, NumPy, SciPy, numba and ml_dtypes. Kernels know their functions
+by name, and never inline them.
 """
 
 import sys
@@ -15,7 +15,7 @@ from gompute_py.core.dtypes import ELEMENT_TYPES, DType
 from gompute_py.core.frozen import read_manifest
 
 # Their Python functions are written for arrays or for I/O, and would fail far from the user's line.
-_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba"})
+_FOREIGN_PACKAGES = frozenset({"numpy", "scipy", "numba", "ml_dtypes"})
 _INSTALLED = (sys.base_prefix, sys.prefix, "<frozen")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 

@@ -16,13 +16,14 @@ from gompute_py.core.dtypes import (
     NAT,
     TIME_KINDS,
     U8,
-    U16,
     U64,
     WEAK_INT,
     DType,
     ScalarType,
+    dtype_kind,
     fits,
     int_range,
+    is_half,
     kind_rank,
     parts_of,
     short_name,
@@ -54,6 +55,7 @@ from gompute_py.frontend.values import (
     weak,
     weakened,
 )
+from gompute_py.ir import halves
 from gompute_py.ir.integers import saturated
 from gompute_py.ir.marks import Mark, mark_of
 from gompute_py.ir.math_functions import Math
@@ -73,7 +75,7 @@ def convert(b: Builder, value: Value, dtype: DType) -> Scalar:
         if dtype != I64:
             b.require_literal(value)  # A literal must fit, where any other Python integer wraps.
         value = strong(b.mark(Mark.WRAPPED, value.node, b.constant(8 * dtype.itemsize, I64)))
-    elif (real := float_behind(value)) and dtype.kind in "fc":
+    elif (real := float_behind(value)) and dtype_kind(dtype) in "fc":
         # The float keeps its size where the integer saturates. Adding zero turns -0 into +0.
         whole = b.op(Op.ADD, b.op(Op.TRUNC, real), 0)
         value = strong(b.select(b.op(Op.EQ, real, real), whole, 0))
@@ -178,12 +180,12 @@ def _convert_parts(b: Builder, value: Scalar, dtype: DType) -> tuple[Node, ...]:
     source = value.type.dtype
     if source == dtype:
         return value.parts
-    if source == F16:
-        return convert(b, strong(b.op(Op.FROM_HALF, value.node, to=F32)), dtype).parts
-    if dtype == F16:
+    if is_half(source):
+        return convert(b, strong(halves.widened(b, value.node, source)), dtype).parts
+    if is_half(dtype):
         if source == F64:
-            return (b.math(Math.TO_HALF, value.node).node,)
-        return (b.op(Op.TO_HALF, convert(b, value, F32).node, to=U16),)
+            return (b.math(Math.TO_HALF if dtype == F16 else Math.TO_BFLOAT, value.node).node,)
+        return (halves.narrowed(b, value.node, dtype),)
     if dtype == BOOL:
         return (reduce(lambda x, y: b.op(Op.OR, x, y), [b.op(Op.NE, part, 0) for part in value.parts]),)
     if source.kind == "f" and dtype.kind in "iu":
@@ -199,7 +201,7 @@ def as_type(b: Builder, value: Value, wanted: ScalarType) -> Value:
     if wanted == WEAK_INT and number_type(value) == ScalarType(U64):
         return weakened(value)
     if wanted == WEAK_INT and (kind := number_type(value)) and kind.kind == "f":
-        real = convert(b, value, F32 if kind.dtype == F16 else kind.dtype).node
+        real = convert(b, value, F32 if is_half(kind.dtype) else kind.dtype).node
         return weak(b.mark(Mark.WHOLE, saturated(b, real, I64), real))
     return value if number_type(value) == wanted else weakened(convert(b, value, wanted.dtype))
 

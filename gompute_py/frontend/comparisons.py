@@ -9,7 +9,6 @@ import numpy as np
 
 from gompute_py.core.dtypes import (
     BOOL,
-    F16,
     F32,
     I64,
     U8,
@@ -19,6 +18,7 @@ from gompute_py.core.dtypes import (
     ScalarType,
     fits,
     int_range,
+    is_half,
     promote,
 )
 from gompute_py.core.slots import Form, Slot
@@ -72,7 +72,7 @@ def compare(b: Builder, ufunc: np.ufunc, x: Value, y: Value) -> Node:
         return _compare_integers(b, op, x, y, loose_first=False)
 
     first, second = convert(b, x, common), convert(b, y, common)
-    if common == F16:
+    if is_half(common):
         first, second = convert(b, first, F32), convert(b, second, F32)
     results = [b.op(op, p, q) for p, q in zip(first.parts, second.parts, strict=True)]
     if (

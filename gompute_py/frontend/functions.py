@@ -26,7 +26,9 @@ from gompute_py.core.dtypes import (
     WEAK_TYPES,
     DType,
     ScalarType,
+    bfloat16,
     int_range,
+    is_bfloat16_class,
     parts_of,
 )
 from gompute_py.core.tables import claim, store
@@ -524,6 +526,8 @@ def find_builtin(function: Any) -> Builtin | None:
         return function
     if (ufunc := find_scipy_ufunc(function)) and ufunc.__name__ in special.SCIPY_NAMES:
         return Builtin(name_of(ufunc), _with_arity(ufunc.nin, partial(special.apply_scipy, ufunc)))
+    if is_bfloat16_class(function):
+        return Builtin("g.bf16", partial(_numpy_cast, bfloat16()))
     return BUILTINS.get(id(function))
 
 

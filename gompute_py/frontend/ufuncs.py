@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, F16, F32, DType, ScalarType, element_type
+from gompute_py.core.dtypes import BOOL, F32, DType, ScalarType, dtype_kind, element_type, is_half
 from gompute_py.frontend import times
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import convert, exact, fitting, join_complex, split_complex, truth
@@ -28,7 +28,7 @@ from gompute_py.ir.program import Node, Op
 from gompute_py.mathlib import basic, catalog, neighbours, whole_numbers
 from gompute_py.mathlib.complexes import slopes as complex_slopes
 
-# Takes the builder and operands of the loop's types. Only those in `_KEEPING_HALF` ever get an f16.
+# Takes the builder and operands of the loop's types. Only those in `_KEEPING_HALF` ever get a half.
 Loop: TypeAlias = Callable[..., Value]
 
 MAX_MULTIPLIED_POWER = 16
@@ -147,7 +147,7 @@ for _ufunc, _function in catalog.COMPLEX_UFUNCS.items():
 LOOPS[np.float_power] = LOOPS[np.power]
 
 _POWERS = (np.power, np.float_power)
-# A float's neighbours depend on its type, so these take an f16 as it is.
+# A float's neighbours depend on its type, so these take an f16 or a bf16 as it is.
 _KEEPING_HALF: dict[np.ufunc, Loop] = {
     np.nextafter: from_library(neighbours.nextafter),
     np.spacing: from_library(neighbours.spacing),
@@ -187,7 +187,7 @@ def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Valu
     dtypes = loop_types(ufunc, types)
     if ufunc in _POWERS:
         b.require_literal(values[1])
-    loop = dtypes and loop_for(ufunc, dtypes[0].kind, values)
+    loop = dtypes and loop_for(ufunc, dtype_kind(dtypes[0]), values)
     if not dtypes or not loop:
         fix = (
             "Use ^ for bools, or cast one to an integer"
@@ -209,11 +209,11 @@ def loop_for(ufunc: np.ufunc, kind: str, operands: tuple[Value, ...]) -> Loop | 
 def run_loop(b: Builder, loop: Loop, operands: tuple[Value, ...], dtypes: tuple[DType, ...]) -> Value:
     """Cast the operands, run the loop, and cast its results.
 
-    `dtypes` holds the inputs' types, and then the outputs'. As in NumPy, f16 is computed in f32.
+    `dtypes` holds the inputs' types, and then the outputs'. As in NumPy, a half is computed in f32.
     """
     args = [convert(b, x, dtype) for x, dtype in zip(operands, dtypes, strict=False)]
     if loop not in _KEEPING_HALF.values():
-        args = [convert(b, x, F32) if x.type.dtype == F16 else x for x in args]
+        args = [convert(b, x, F32) if is_half(x.type.dtype) else x for x in args]
     result = loop(b, *args)
     outputs = dtypes[len(operands) :]
     if isinstance(result, Struct):

@@ -14,9 +14,9 @@ from gompute_py.core.dtypes import (
     BOOL,
     C64,
     C128,
-    F16,
     F32,
     Array,
+    is_half,
 )
 from gompute_py.core.numbers import is_scalar
 from gompute_py.core.recipes import as_tuple
@@ -220,5 +220,5 @@ def _arrow_type(values: Array) -> Any:
 
 
 def _widened(values: Any) -> Any:
-    """Return f16 values as f32, since neither an Index nor a nullable column holds f16."""
-    return values.astype(F32) if values.dtype == F16 else values
+    """Return f16 or bf16 values as f32, since neither an Index nor a nullable column holds those."""
+    return values.astype(F32) if isinstance(values.dtype, np.dtype) and is_half(values.dtype) else values

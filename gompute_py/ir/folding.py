@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import DType
+from gompute_py.core.dtypes import DType, bfloat16
 from gompute_py.core.intrinsics import fma
 from gompute_py.ir.program import Op
 
@@ -35,6 +35,8 @@ _FOLDS: dict[Op, Callable[..., Any]] = {
     Op.CONVERT: lambda a: a,
     Op.FROM_HALF: lambda a: a.view(np.float16),
     Op.TO_HALF: lambda a: a.astype(np.float16).view(np.uint16),
+    Op.FROM_BFLOAT: lambda a: a.view(bfloat16()),
+    Op.TO_BFLOAT: lambda a: a.astype(bfloat16()).view(np.uint16),
     Op.ABS: operator.abs,
     Op.COPYSIGN: np.copysign,
     Op.SQRT: np.sqrt,

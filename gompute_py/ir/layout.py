@@ -7,7 +7,7 @@ An input from `g.index` has no memory. Its address has the top bit set, which no
 element's value is in the other bits of its address. So it broadcasts and strides as any array does.
 """
 
-from gompute_py.core.dtypes import F16, DType
+from gompute_py.core.dtypes import DType, is_half
 from gompute_py.core.rows import Way
 from gompute_py.core.slots import Form
 from gompute_py.ir.program import Interface
@@ -34,7 +34,7 @@ _STREAMS = 4  # With more rows, each read and written, the ways of a cache set r
 
 def can_count(dtype: DType) -> bool:
     """Whether an input of this type may come from `g.index`."""
-    return dtype.kind in "iuf" and dtype != F16
+    return dtype.kind in "iuf" and not is_half(dtype)
 
 
 def cpu_fold_depth(interface: Interface) -> int:

@@ -79,6 +79,7 @@ class Math(Enum):
     FREXP = auto()  # returns the fraction, and the exponent as an integer of the float's width
     LDEXP = auto()  # takes a float, and an i32 or i64 exponent
     TO_HALF = auto()  # rounds an f64 to f16, and returns its bits as a u16
+    TO_BFLOAT = auto()  # the same for bf16
     PHILOX = auto()  # takes a block's number, a stream and a seed, and returns the block's halves, all as u64
 
 
@@ -111,7 +112,7 @@ def signatures(function: Math) -> list[tuple[tuple[DType, ...], tuple[DType, ...
     """List the operand types that a function takes, each with the types of the results."""
     floats = F32, F64
     match function:
-        case Math.TO_HALF:
+        case Math.TO_HALF | Math.TO_BFLOAT:
             return [((F64,), (U16,))]
         case Math.PHILOX:
             return [((U64, U64, U64), (U64, U64))]

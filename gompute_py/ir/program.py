@@ -52,6 +52,8 @@ class Op(Enum):
     BITCAST = auto()
     FROM_HALF = auto()  # from the bits of an f16, in a u16, to f32
     TO_HALF = auto()  # the reverse, rounded to the nearest
+    FROM_BFLOAT = auto()  # from the bits of a bf16, in a u16, to f32
+    TO_BFLOAT = auto()  # the reverse, rounded to the nearest
     ABS = auto()  # this and the rest up to LOOKUP take floats only
     COPYSIGN = auto()
     SQRT = auto()

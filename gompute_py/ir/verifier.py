@@ -151,9 +151,9 @@ def _fits_special(op: Op, dtype: DType, types: tuple[DType, ...], value: Any) ->
             return dtype not in (source, BOOL)
         case Op.BITCAST, [source], _:
             return source.itemsize == dtype.itemsize and BOOL not in (source, dtype)
-        case Op.FROM_HALF, _, _:
+        case Op.FROM_HALF | Op.FROM_BFLOAT, _, _:
             return (dtype, *types) == (F32, U16)
-        case Op.TO_HALF, _, _:
+        case Op.TO_HALF | Op.TO_BFLOAT, _, _:
             return (dtype, *types) == (U16, F32)
         case Op.LOOKUP, [index], np.ndarray():
             return index.kind in "iu" and (value.ndim, value.dtype) == (1, dtype)

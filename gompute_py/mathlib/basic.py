@@ -1,4 +1,4 @@
-"""Signs, extremes, classification, integer powers and the rounding to f16."""
+"""Signs, extremes, classification, integer powers and the roundings to f16 and bf16."""
 
 import math
 from typing import Any
@@ -65,12 +65,21 @@ def integer_power(base: Integer, exponent: Integer) -> Integer:
     return result
 
 
-def to_half(x: Real) -> Integer:
-    """Return the bits of the f16 that is nearest to an f64. It goes through f32, and yet rounds only once.
+def _rounded_to_odd(x: Real) -> Real:
+    """Return an f64 as an f32 that rounds to the same f16 or bf16.
 
     The f32 is cut toward zero, and its last bit records whether that lost anything. So it lies on a tie
-    between two f16 only if `x` does.
+    between two of those only if `x` does.
     """
     near = np.float32(x)
-    bits = (to_bits(near) - np.int32(abs(near) > abs(x))) | np.int32(near != x)
-    return np.float16(from_bits(bits)).view(np.uint16)
+    return from_bits((to_bits(near) - np.int32(abs(near) > abs(x))) | np.int32(near != x))
+
+
+def to_half(x: Real) -> Integer:
+    """Return the bits of the f16 that is nearest to an f64."""
+    return np.float16(_rounded_to_odd(x)).view(np.uint16)
+
+
+def to_bfloat(x: Real) -> Integer:
+    """Return the bits of the bf16 that is nearest to an f64."""
+    return _rounded_to_odd(x).astype("bfloat16").view(np.uint16)

@@ -71,6 +71,7 @@ DEFINITIONS: dict[Math, Callable[..., Any]] = {
     Math.FREXP: powers.frexp,
     Math.LDEXP: powers.ldexp,
     Math.TO_HALF: basic.to_half,
+    Math.TO_BFLOAT: basic.to_bfloat,
     Math.PHILOX: philox.philox,
     **special.DEFINITIONS,
 }

@@ -1,4 +1,4 @@
-"""A float's neighbours and parts, and tests of nearness. Those that step through bits take f16 as it is."""
+"""A float's neighbours and parts, and tests of nearness. Those that step through bits also take halves."""
 
 import math
 from typing import Any
@@ -17,13 +17,14 @@ def nextafter(x: Real, y: Real) -> Real:
     stepped = np.where((y > x) == (x > 0), bits + 1, bits - 1).view(x.dtype)
     stepped = np.where(x == 0, np.copysign(like(bits, 1).view(x.dtype), y), stepped)
     # Between two zeros, C returns the second, and NumPy's f16 function the first.
-    stepped = np.where(x == y, x if x.itemsize == 2 else y, stepped)
+    stepped = np.where(x == y, x if x.dtype == np.float16 else y, stepped)
     return sloped_as(np.where((x != x) | (y != y), math.nan, stepped), np.where(x == y, 0, x))
 
 
 def spacing(x: Real) -> Real:
     """Return the step to the next float away from zero. As in NumPy, an f16 always steps upward."""
-    upward = True if x.itemsize == 2 else x >= 0
+    # NumPy also steps upward from -0, where ml_dtypes does not.
+    upward = True if x.dtype == np.float16 else ~np.signbit(x) if x.itemsize == 2 else x >= 0
     step = nextafter(x, np.where(upward, like(x, math.inf), -math.inf)) - x
     return sloped_as(np.where(np.isinf(x), math.nan, step), like(x, 0))
 

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 
+def _is_exact(a: Any) -> Any:
+    """NumPy does not count bf16 as inexact, so this asks the opposite."""
+    return np.issubdtype(a.dtype, np.integer) or a.dtype == np.bool_
+
+
 def _inexact(a: Any) -> Any:
-    return a if np.issubdtype(a.dtype, np.inexact) else a.astype(np.float64)
+    return a.astype(np.float64) if _is_exact(a) else a
 
 
 def _squares(a: Any) -> Any:
@@ -36,7 +41,7 @@ def var(a: Any, *, ddof: Any = 0) -> Any:
 
 
 def nanvar(a: Any, *, ddof: Any = 0) -> Any:
-    if not np.issubdtype(a.dtype, np.inexact):
+    if _is_exact(a):
         return var(a, ddof=ddof)
     total, freedom = np.sum(np.where(a != a, 0, _squares(a - nanmean(a)))), np.sum(a == a) - ddof
     return total / total.dtype.type(freedom if freedom > 0 else np.nan)

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from gompute_py.core.declaration import Signature
-from gompute_py.core.dtypes import C64, NUMBER_KINDS, DType, ScalarType, kind_rank, short_name, spelled_dtype
+from gompute_py.core.dtypes import (
+    C64,
+    NUMBER_KINDS,
+    DType,
+    ScalarType,
+    dtype_kind,
+    kind_rank,
+    short_name,
+    spelled_dtype,
+)
 from gompute_py.device.host_arrays import CASTING_RULES, can_cast, check_cast
 from gompute_py.dispatch.binding import Arguments
 from gompute_py.dispatch.operation import Operation
@@ -22,7 +31,7 @@ def read_dtype(name: str, options: Mapping[str, Any]) -> DType | None:
     if examine(given := options.get("dtype")) is None:
         return None
     named = pin(given) if isinstance(peek(given), type) else pin_equal(given)
-    if (dtype := spelled_dtype(named)) is None or dtype.kind not in NUMBER_KINDS:
+    if (dtype := spelled_dtype(named)) is None or dtype_kind(dtype) not in NUMBER_KINDS:
         raise TypeError(f"{name}: dtype must be a type of number, such as g.f32, not {named!r}")
     return dtype
 
@@ -41,7 +50,7 @@ def read_casting(name: str, options: Mapping[str, Any]) -> str | None:
 
 
 def _family(dtype: DType) -> str:
-    return "i" if dtype.kind == "u" else dtype.kind
+    return "i" if dtype.kind == "u" else dtype_kind(dtype)
 
 
 def _candidates(open_inputs: Mapping[str, ScalarType], dtype: DType) -> Iterator[dict[str, DType]]:
@@ -50,7 +59,7 @@ def _candidates(open_inputs: Mapping[str, ScalarType], dtype: DType) -> Iterator
         yield {}
     yield dict.fromkeys(open_inputs, dtype)
     alike = {_family(dtype): dtype}
-    if dtype.kind in "fc":
+    if dtype_kind(dtype) in "fc":
         alike |= {"f": np.finfo(dtype).dtype, "c": np.promote_types(dtype, C64)}
     yield {
         name: alike[_family(kind.dtype)] for name, kind in open_inputs.items() if _family(kind.dtype) in alike

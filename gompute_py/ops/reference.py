@@ -111,7 +111,7 @@ def cast(value: Any, dtype: DType) -> Any:
     if dtype.kind not in "iu":
         return dtype.type(value)
     low, high = int_range(dtype)
-    if isinstance(value, float | np.floating):
+    if (kind := type_of_number(value)) and kind.kind == "f":
         value = 0 if value != value else min(max(float(value), low), high)
     return dtype.type((int(value) - low) % (high - low + 1) + low)
 

@@ -120,7 +120,7 @@ def test_the_hook_excludes_each_library_that_only_an_adapter_imports():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
     outside = {name.partition(".")[0] for name in imported if not name.startswith("gompute_")}
-    wanted = {"cloudpickle", "hip", "llvmlite", "numba", "numpy", "platformdirs"}
+    wanted = {"cloudpickle", "hip", "llvmlite", "ml_dtypes", "numba", "numpy", "platformdirs"}
     standard = {*sys.stdlib_module_names, "annotationlib"}  # that one is new in Python 3.14
     assert outside - standard - set(collection.OPTIONAL_LIBRARIES) == wanted
 

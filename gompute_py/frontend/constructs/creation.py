@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, F64, DType
+from gompute_py.core.dtypes import BOOL, F64, DType, dtype_kind, is_half
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder
 from gompute_py.frontend.casts import cast, convert, exact, truth
@@ -195,7 +195,7 @@ def _reduce(name: str, ufunc: np.ufunc, b: Builder, a: Value, axis: Value = None
     rows = items.reshape(1, -1) if axis is None else np.moveaxis(items, axis, -1)
     results = np.empty(() if axis is None else rows.shape[:-1], object)
     for index, row in zip(np.ndindex(results.shape), rows.reshape(-1, rows.shape[-1]), strict=True):
-        working = np.dtype(np.float32) if ufunc is np.add and own.itemsize == 2 and own.kind == "f" else dtype
+        working = np.dtype(np.float32) if ufunc is np.add and is_half(own) else dtype
         numbers = [convert(b, item, working) for item in row]
         if ufunc is np.add:
             total = _pairwise(combine, numbers) if is_innermost else reduce(combine, numbers)
@@ -223,7 +223,7 @@ def _squeeze(b: Builder, a: Value) -> Value:
 
 
 def _type_test(kinds: str, b: Builder, x: Value) -> bool:
-    return _dtype_of(as_array(b, x)).kind in kinds
+    return dtype_kind(_dtype_of(as_array(b, x))) in kinds
 
 
 def _is_subdtype(b: Builder, arg1: Value, arg2: Value) -> bool:

@@ -9,7 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from gompute_py.core.dtypes import BOOL, C128, F16, F32, F64, I64, Array, DType, short_name
+from gompute_py.core.dtypes import (
+    BOOL,
+    C128,
+    F32,
+    F64,
+    I64,
+    Array,
+    DType,
+    dtype_kind,
+    is_half,
+    short_name,
+)
 from gompute_py.core.recipes import histogram_edges
 from gompute_py.frontend import tables, ufuncs
 from gompute_py.frontend.builder import Builder
@@ -158,7 +169,7 @@ def bin_number(b: Builder, x: Value, bins: int, limits: tuple[Any, Any]) -> Valu
         edges = histogram_edges(x.type.dtype, bins, limits)
     except ValueError as error:
         raise Refusal(f"{error} The values are {x.type}, so use fewer bins or a wider type.") from None
-    edges = edges.astype(F32) if edges.dtype == F16 else edges
+    edges = edges.astype(F32) if is_half(edges.dtype) else edges
     edge = Builtin("an edge", lambda b, at: strong(b.lookup(edges, at.node)))
     low, high, value = float(edges[0]), float(edges[-1]), convert(b, x, edges.dtype)
     # NumPy compares an integer with an integer limit exactly, where both may be too large for a float.
@@ -183,7 +194,7 @@ def _rising_polyval(b: Builder, x: Value, c: Value, tensor: Value = True) -> Val
     terms, x = _sequence(b, c, user), as_number(x, user)[0]
     if not (terms.table or terms.items):
         raise Refusal(f"{user} needs a coefficient. Give it one.")
-    dtype = terms.dtype if terms.dtype.kind in "fc" else F64
+    dtype = terms.dtype if dtype_kind(terms.dtype) in "fc" else F64
     if terms.table:
         return b.call(sequences.rising_horner, terms.table, x, dtype.type)
     return b.call(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gompute_py.core.declaration import Signature, is_array_input
-from gompute_py.core.dtypes import ELEMENT_TYPES, I64, DType, short_name
+from gompute_py.core.dtypes import I64, DType, from_short_name
 from gompute_py.core.params import holds_array
 from gompute_py.core.recipes import EDGE, Cores, Recipe, Stencil
 from gompute_py.core.spec import Definition
@@ -45,8 +45,7 @@ def _old_types(recipe: Recipe, signature: Signature) -> list[DType]:
     if not (isinstance(recipe, Cores) and signature.form):
         return []
     loop = recipe.loop_for(signature.inputs)  # type: ignore[arg-type]
-    named = {short_name(dtype): dtype for dtype in ELEMENT_TYPES}
-    return list(loop[len(recipe.inputs) :]) if loop else [named[name] for name in signature.form.split()[1:]]
+    return list(loop[len(recipe.inputs) :]) if loop else [*map(from_short_name, signature.form.split()[1:])]
 
 
 def _is_spread(recipe: Cores, signature: Signature) -> bool:

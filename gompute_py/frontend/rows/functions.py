@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gompute_py.core.dtypes import F64, I64, DType, short_name
+from gompute_py.core.dtypes import F64, I64, DType, dtype_kind, short_name
 from gompute_py.core.recipes import Statistic, UfuncFold
 from gompute_py.frontend import slicing, tables
 from gompute_py.frontend.accumulators import make_accumulator, nodes_of, numbers_of
@@ -185,7 +185,7 @@ def _norm(b: Builder, x: Value, ord: Value = None, axis: Value = None, keepdims:
         raise Refusal(
             "np.linalg.norm takes only 1, 2 or np.inf as ord, along one axis. Write out the formula."
         )
-    x = x if tables.dtype_of(x).kind in "fc" else _converted(b, x, F64)
+    x = x if dtype_kind(tables.dtype_of(x)) in "fc" else _converted(b, x, F64)
     if order in (1, np.inf):
         return b.call(np.sum if order == 1 else np.max, _applied(b, np.abs, x), axis, keepdims=keepdims)
     squares = _applied(b, np.real, _applied(b, np.multiply, _applied(b, np.conjugate, x), x))

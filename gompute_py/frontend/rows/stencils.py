@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gompute_py.core.dtypes import BOOL, I64, DType, fits, short_name
+from gompute_py.core.dtypes import BOOL, I64, DType, dtype_kind, fits, short_name
 from gompute_py.core.slots import Form, Slot
 from gompute_py.frontend import tables
 from gompute_py.frontend.builder import Builder, RowFacts
@@ -111,7 +111,7 @@ def _folded_in(b: Builder, mode: str, position: Node, extent: Node) -> Node:
 def _constant(b: Builder, cval: complex, dtype: DType) -> Value:
     is_whole = not cval.imag and math.isfinite(cval.real) and cval.real == int(cval.real)
     if (dtype.kind in "biu" and not (is_whole and fits(int(cval.real), dtype))) or (
-        dtype.kind == "f" and cval.imag
+        dtype_kind(dtype) == "f" and cval.imag
     ):
         raise Refusal(
             f"cval={cval} does not fit an input of {short_name(dtype)}. Annotate the input with a wider type."
