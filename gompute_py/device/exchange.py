@@ -171,6 +171,8 @@ def import_array(trace: Trace, value: Any, context: Context, path: str, captured
 
 
 def _export_capsule(value: Any, stream: int | None, default_stream: int | None) -> Any:
+    if isinstance(value, np.ndarray) and is_bfloat16(value.dtype):
+        return capsule_of(value, _VERSION)
     try:
         return value.__dlpack__(stream=stream or default_stream, max_version=_VERSION)
     except TypeError:
@@ -303,7 +305,7 @@ def export_array(
 
 def capsule_of(array: Array, max_version: tuple[int, int] | None) -> Any:
     """Return a DLPack capsule of an ndarray."""
-    bits = array.view(I16) if is_bfloat16(array.dtype) else array
+    bits = array.view(I16) if is_bfloat16(array.dtype) and array.dtype.isnative else array
     # NumPy's capsule has a deleter in C, which is safe in any thread and at exit, as one in Python is not.
     try:
         capsule = bits.__dlpack__(max_version=max_version)

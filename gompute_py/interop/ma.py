@@ -90,7 +90,9 @@ def _masked(values: Any, missing: Array, model: Any, request: Request) -> Any:
         return np.ma.masked if missing else values[()]
     is_alike = model.dtype == values.dtype and model is not np.ma.masked
     mask = np.broadcast_to(missing, values.shape).copy()
-    return np.ma.MaskedArray(values, mask, fill_value=model.fill_value if is_alike else None)
+    # NumPy's default for bf16 is the bytes that it gives to raw memory, and it refuses to take those back.
+    fill = model.fill_value if is_alike and not isinstance(model.fill_value, bytes) else None
+    return np.ma.MaskedArray(values, mask, fill_value=fill)
 
 
 def _map_into(request: Request, missing: Array, out: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gompute_py.core.dtypes import BOOL, ELEMENT_TYPES, I32, Array, DType, is_bfloat16
+from gompute_py.core.dtypes import BOOL, ELEMENT_TYPES, F32, I32, Array, DType, is_bfloat16
 from gompute_py.interop.arrow_stream import read_chunks
 from gompute_py.interop.times import in_units
 
@@ -56,8 +56,7 @@ def _one_null(dtype: Any) -> Any:
 def _column(values: Array, zone: Any, name: str) -> Any:
     if (kind := values.dtype.kind) == "c":
         raise TypeError(f"{name} gives a complex number, which Polars cannot hold. Return its two parts")
-    if is_bfloat16(values.dtype):
-        raise TypeError(f"{name} gives a bf16, which Polars cannot hold. Cast it with g.f32")
+    values = values.astype(F32) if is_bfloat16(values.dtype) else values  # Polars has no bf16.
     values = in_units(values, ("D", *_UNITS) if kind == "M" else _UNITS, name)
     column = pl.Series(values)  # NaT becomes null, and so would a date that 32 bits cannot hold.
     if column.null_count() and column.null_count() != np.count_nonzero(np.isnat(values)):

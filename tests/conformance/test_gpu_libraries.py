@@ -110,8 +110,8 @@ def test_torch_mistakes(torch):
         double(torch.ones(4, device="cuda", requires_grad=True))
     with pytest.raises(TypeError, match="host array"):
         add(torch.ones(4, device="cuda"), torch.ones(4))
-    with pytest.raises(TypeError, match="bfloat16"):
-        double(torch.ones(4, device="cuda", dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match="float8"):
+        double(torch.empty(4, device="cuda", dtype=torch.float8_e4m3fn))
 
 
 def test_torch_tensors_on_a_second_device(torch):

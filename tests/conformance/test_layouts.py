@@ -172,7 +172,7 @@ def test_a_torch_tensor_is_read_and_written_in_place(torch):
     tensor = torch.arange(6.0).reshape(2, 3).T
     subtract(tensor, 1, out=tensor)
     assert tensor.tolist() == [[-1, 2], [0, 3], [1, 4]]
-    for bad in (torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.bfloat16)):
+    for bad in (torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.float8_e4m3fn)):
         with pytest.raises(TypeError, match="a cannot be read as an array"):
             subtract(bad, 1)
 

@@ -24,6 +24,7 @@ from gompute_py.dispatch.rows import launch_rows
 from gompute_py.ir.program import Fault, Interface
 from gompute_py.ops import axes
 from gompute_py.ops.reference import cast, compiled_interface, deliver
+from gompute_py.ops.rows.bfloat_rows import as_python_rows
 from gompute_py.ops.rows.shapes import Placing, shown
 from gompute_py.plan.values import examine, peek, unpack
 
@@ -219,7 +220,7 @@ class RowKernel(Operation):
             row.flags.writeable = False
         values = arguments.rebuild_params(arguments.leaves, lambda leaf: leaf.value.copy())
         for index in np.ndindex(shapes.outer):
-            own = arguments.inputs | {name: row[index] for name, row in rows.items()}
+            own = arguments.inputs | {name: as_python_rows(row)[index] for name, row in rows.items()}
             places = [target[(*index, ...)] for target in targets]
             try:
                 for place, item in zip(
