@@ -43,7 +43,8 @@ def bfloat16() -> DType:
     # Earlier versions have other rules for promotion and for rounding, which would give other results.
     if tuple(map(int, ml_dtypes.__version__.split(".")[:2])) < (0, 7):
         raise ImportError(f"bf16 needs a newer ml_dtypes than {ml_dtypes.__version__}. {fix}")
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16_class(value: object) -> bool:
@@ -215,12 +216,18 @@ def spelled_dtype(name: object) -> DType | None:
     return None if kind is None else kind.dtype
 
 
+def common_dtype(types: Sequence[ScalarType]) -> DType:
+    """Return NumPy's `result_type`. The weak types go last, where ml_dtypes always treats them as weak."""
+    ordered = sorted(types, key=lambda t: t.weak)
+    return np.result_type(*(t.python_type() if t.weak else t.dtype for t in ordered))
+
+
 @cache
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     """Return the common type of two operands, as NEP 50 defines it. A time may have none with the other."""
     if a.weak and b.weak:
         return max(a, b, key=lambda t: kind_rank(t.dtype))
-    dtype = element_type(np.result_type(*(t.python_type() if t.weak else t.dtype for t in (a, b))))
+    dtype = element_type(common_dtype((a, b)))
     assert dtype is not None
     return ScalarType(dtype)
 

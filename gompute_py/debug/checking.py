@@ -19,6 +19,7 @@ from gompute_py.core.spec import definition_of
 from gompute_py.core.targets import Backend
 from gompute_py.debug.raw_checking import check_launch
 from gompute_py.device.arrays import to_host
+from gompute_py.device.host_arrays import as_ndarray
 from gompute_py.dispatch.operation import Split
 from gompute_py.ops.raw import Launcher
 from gompute_py.ops.reference import Reference, cast
@@ -85,7 +86,7 @@ def check(spec: KernelSpec | Launcher, /, *inputs: Any, **params: Any) -> None:
 
 def _arrays_in(result: Any) -> list[Array]:
     """Return a result as an array, or each variable of a Dataset."""
-    return [np.asarray(x) for x in (result.values() if isinstance(result, Mapping) else [result])]
+    return [as_ndarray(x) for x in (result.values() if isinstance(result, Mapping) else [result])]
 
 
 def _expected(reference: Reference, on_cpu: tuple[Array, ...], name: str, is_cast: bool) -> list[Array]:

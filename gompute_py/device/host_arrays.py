@@ -1,5 +1,6 @@
 """Turns whatever a caller holds into an ndarray of a supported dtype, with no copy where it has memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def host_view(value: Any, path: str) -> Array | None:
         if value.__dlpack_device__()[0] not in _HOST_DEVICES:
             raise TypeError(f"{path} is in a GPU's memory. Copy it to the host first")
         try:
-            return _shared_array(value)
+            return as_ndarray(value, np.asarray if hasattr(value, "__array__") else np.from_dlpack)
         except (BufferError, RuntimeError, TypeError) as error:
             raise TypeError(f"{path} cannot be read as an array: {error}") from None
     try:
@@ -42,9 +43,10 @@ def host_view(value: Any, path: str) -> Array | None:
         return None
 
 
-def _shared_array(value: Any) -> Array:
+def as_ndarray(value: Any, convert: Callable[[Any], Array] = np.asarray) -> Array:
+    """Do as NumPy's `convert` does, and also take a host tensor of bf16, which NumPy cannot."""
     try:
-        return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+        return convert(value)
     except (BufferError, RuntimeError, TypeError):
         if (array := import_host_bfloat16(value)) is None:
             raise

@@ -7,7 +7,7 @@ import numpy as np
 from gompute_py.core.dtypes import BOOL, Array
 from gompute_py.core.numbers import is_scalar
 from gompute_py.core.recipes import as_tuple
-from gompute_py.device.host_arrays import cast_safely
+from gompute_py.device.host_arrays import as_ndarray, cast_safely
 from gompute_py.device.reader import as_array
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.operation import Key, Split
@@ -36,7 +36,7 @@ def _arrays(request: Request) -> dict[Key, Array]:
     """Return the inputs that are not single numbers, in their common shape."""
     declared = request.operation.input_dtypes
     arrays = {
-        key: np.asarray(value)
+        key: as_ndarray(value)
         if hasattr(value, "__array__")
         else as_array(value, declared.get(key), request.path(key))
         for key, value in request.elements.items()

@@ -13,6 +13,7 @@ from gompute_py.api.specs import KernelSpec, Options, callers_scope, over_elemen
 from gompute_py.core import recipes, tree
 from gompute_py.core.declaration import Signature
 from gompute_py.core.recipes import AGAIN, Fold, ScanStart, UfuncFold, as_tuple
+from gompute_py.device.host_arrays import as_ndarray
 from gompute_py.device.views import View, any_meet
 from gompute_py.dispatch.binding import broadcast_shape
 from gompute_py.dispatch.call import Call
@@ -121,7 +122,7 @@ class Scan(CarryingOperation):
         return tuple(outputs)
 
     def reduce_chunk(self, runner: Runner, inputs: tuple[Any, ...], params: dict[str, Any]) -> Part:
-        results = [np.asarray(result) for result in as_tuple(runner.run(_ALONE, inputs, None, params))]
+        results = [as_ndarray(result) for result in as_tuple(runner.run(_ALONE, inputs, None, params))]
         axis = self._read_axis(results[0].ndim, params) or 0
         return [np.moveaxis(result, axis, -1)[..., -1:].copy() for result in results]
 

@@ -44,7 +44,7 @@ def near_ties(dtype):
 
 def test_arithmetic_on_every_value(backend):
     def each(x, y):
-        weak = x * 0.1, 1 + x
+        weak = 0.1 * x, 1 + x
         return x + y, x * y, x / y, x - y, -x, abs(x), np.sqrt(x), x < y, np.nextafter(x, y), *weak
 
     others = np.random.default_rng(0).permutation(EVERY)
@@ -84,7 +84,8 @@ def test_promotion_is_that_of_ml_dtypes():
 def test_functions_keep_the_type():
     def each(x):
         pair = np.array([x, 1 - x])
-        return np.clip(x, 0, 0.5), g.fma(x, x, 1), g.rsqrt(x), np.linalg.norm(pair), np.finfo(x.dtype).eps
+        chosen = np.clip(x, 0, 0.5), np.where(x > 0.5, 0.3, x), max(0.3, x)
+        return *chosen, g.fma(x, x, 1), g.rsqrt(x), np.linalg.norm(pair), np.finfo(x.dtype).eps
 
     assert {result.dtype.type for result in g.map(each)(SMALL[0, :20])} == {g.bf16}
     g.check(g.map(each), SMALL[0, :20])
@@ -157,11 +158,12 @@ def test_a_raw_kernel(backend):
 
 def test_a_device_array_is_shared_through_dlpack_alone(backend):
     array = g.to_device(SMALL, backend)
-    shared = g.from_dlpack(
-        SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
-    )
-    shared[0] = 0.3
-    assert_same_bits(array.to_host(), np.where(np.arange(6)[:, None] == 0, 0.3, SMALL))
+
+    class Producer:
+        __dlpack__, __dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    g.from_dlpack(Producer())[0] = 0.3
+    assert_same_bits(array.to_host(), np.where(np.arange(6)[:, None] == 0, g.bf16(0.3), SMALL))
     assert not hasattr(array, "__cuda_array_interface__")
 
 
@@ -179,11 +181,9 @@ def test_what_only_looks_like_bf16_is_refused(backend):
             run(backend, lambda x: x, other)
     if backend != "cpu":
         bits = g.to_device(SMALL.view(g.u16), backend)
-        producer = SimpleNamespace(
-            __cuda_array_interface__=bits.__cuda_array_interface__ | {"typestr": "<V2"}
-        )
+        interface = bits.__cuda_array_interface__ | {"typestr": "<V2"}
         with pytest.raises(TypeError, match="V2"):
-            run(backend, lambda x: x, producer)
+            run(backend, lambda x: x, SimpleNamespace(__cuda_array_interface__=interface))
 
 
 def test_mistakes():

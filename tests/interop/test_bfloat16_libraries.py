@@ -42,6 +42,7 @@ def test_torch_shares_memory_in_both_directions(torch):
     back = torch.from_dlpack(g.from_dlpack(tensor))
     assert (back.dtype, back.data_ptr()) == (torch.bfloat16, tensor.data_ptr())
     assert_same_bits(affine.reference(tensor), np.ones(3, g.bf16))
+    g.check(affine, tensor)
     with pytest.raises(TypeError, match="cannot be read"):
         affine(torch._neg_view(tensor))
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gompute_py.core.dtypes import I64, DType, ScalarType
+from gompute_py.core.dtypes import I64, DType, ScalarType, common_dtype
 from gompute_py.core.recipes import Cores, Stencil
 from gompute_py.core.spec import Definition
 from gompute_py.frontend import tables
@@ -90,7 +90,7 @@ def call_kernel(
             f"{definition.name} has no signature for ({', '.join(map(str, types))}). Cast the inputs."
         )
     if not recipe.loops:
-        common = np.result_type(*(kind.python_type() if kind.weak else kind.dtype for kind in types))
+        common = common_dtype(types)
         loop = (
             *(kind.dtype for kind in types),
             *([type_of(old).dtype for old in olds] or [common] * len(recipe.outputs)),
