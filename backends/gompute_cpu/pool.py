@@ -22,7 +22,7 @@ from gompute_py.core.settings import MAX_THREADS
 from gompute_py.ir.layout import CAN_POLL, LINE
 from gompute_py.plan.linking import object_address
 
-POOL = Record("owned", "main", "starting", "started", "full", "missed", "missed_at", size=SEAT.size)
+POOL = Record("owned", "main", "starting", "started", "full", "missed", "missed_at", "run_at", size=SEAT.size)
 STATE_BYTES = POOL.size + MAX_THREADS * SEAT.size
 
 _SIGNAL_NANOSECONDS = 100_000_000
@@ -30,7 +30,8 @@ _GRAINS_IF_AWAKE = 8  # for each thread, beyond the second
 GRAINS_TO_WAKE = 24
 _NANOSECONDS_TO_WAKE = 50_000  # the same amount of work, by the clock
 _MISSED_GRAINS_TO_WAKE = 64
-_RUN_NANOSECONDS = 200_000  # between the starts of calls that a worker would stay awake for
+_RUN_NANOSECONDS = 400_000  # between calls that a worker would stay awake for
+_MOST_WAIT_PER_WORK = 8
 CHUNK_MULTIPLE = 256  # elements, which is whole vectors and whole cache lines for every dtype
 _C_LONG = ir.IntType(8 * ctypes.sizeof(ctypes.c_long))
 
@@ -164,12 +165,25 @@ class PoolBuilder:
         code = self._function("worker", 1, "internal", CALLED_FROM_C)
         seat = SEAT.at(code.args[0])
         pool = POOL.at(seat["pool"])
+        idle_from, awake_until = code.variable(0), code.variable(0)
+
+        def is_late() -> Word:
+            return self._now(code) >= _larger(awake_until.get(), pool["run_at"] + _RUN_NANOSECONDS)
+
         with code.loop():
             # The task lives on its caller's stack, and the caller stays until this seat is idle again.
-            seats.take_offer(seat, TASK.size)
+            seats.take_offer(seat, TASK.size, is_late)
+            start = self._now(code)
             code.call(self._drain, pool.address, seat["task"], seat["index"])
             with code.when(seat.field("state").atomic("xchg", IDLE).equals(AWAITED)):
                 seats.release(_seat(pool, 0))
+            # Waking takes about as long as a small task. So in a run of calls with some Python between them,
+            # it waits for the next. A longer gap may hold another library's work, which needs the core.
+            end = self._now(code)
+            is_in_run = start - _larger(idle_from.get(), pool["run_at"]) < _RUN_NANOSECONDS
+            wait = ((end - start) * _MOST_WAIT_PER_WORK).min(_RUN_NANOSECONDS)
+            awake_until.set(is_in_run.pick(end + wait, 0))
+            idle_from.set(end)
         code.give()
         return code
 
@@ -314,6 +328,7 @@ class PoolBuilder:
                 missed = (now - pool["missed_at"] < _RUN_NANOSECONDS).pick(pool["missed"], 0)
                 share.set(missed >= _MISSED_GRAINS_TO_WAKE)
                 pool["missed"], pool["missed_at"] = (~share.get()).pick(missed + grains, 0), now
+                pool["run_at"] = share.get().pick(now, pool["run_at"])
             threads.set(share.get().pick(wanted, threads.get()))
         return threads.get()
 

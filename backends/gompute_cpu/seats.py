@@ -4,6 +4,8 @@ A cache line takes hundreds of nanoseconds to cross between distant cores, which
 task runs. So all that a caller and a worker say to each other is in the first line of the worker's seat.
 """
 
+from collections.abc import Callable
+
 from gompute_cpu.records import Record, View
 from gompute_py.codegen.cpu.staging import prefetch
 from gompute_py.codegen.emit import INT32, VOID, Code, Operand, Word
@@ -20,7 +22,7 @@ IDLE, PARKED, OFFERED, TAKEN, AWAITED = range(5)
 # A share is a range of units in one word, so that its two ends change together.
 MAX_UNITS = 1 << 31
 
-SPINS = 2048  # tens of microseconds: long enough to catch the next call of a loop, and then it sleeps
+SPINS = 2048  # tens of microseconds: long enough to catch the next call of a tight loop
 
 
 def swapped(address: Word, expected: Operand, new: Operand) -> Word:
@@ -63,8 +65,8 @@ def offer(seat: View) -> None:
         release(seat)
 
 
-def take_offer(seat: View, task_bytes: int) -> None:
-    """Spins, and then sleeps, until the worker has taken one."""
+def take_offer(seat: View, task_bytes: int, is_late: Callable[[], Word]) -> None:
+    """Spins, and then sleeps, until the worker has taken one. It spins on for as long as it is not late."""
     code, state = seat.address.code, seat.field("state")
     spins = code.variable(0)
     with code.loop() as loop:
@@ -77,6 +79,10 @@ def take_offer(seat: View, task_bytes: int) -> None:
             loop.leave_if(swapped(state, OFFERED, TAKEN))
         pause(code)
         spins.set(spins.get() + 1)
-        with code.when(spins.get() >= SPINS), code.when(swapped(state, IDLE, PARKED)):
-            acquire(seat)
+        with code.when(spins.get() >= SPINS):
+            is_done = is_late()
+            with code.when(~is_done):  # Another library's thread may be waiting for this core.
+                code.call("sched_yield", result=INT32)
+            with code.when(is_done), code.when(swapped(state, IDLE, PARKED)):
+                acquire(seat)
             spins.set(0)

@@ -18,6 +18,7 @@ from gompute_py.api.specs import KernelSpec
 from gompute_py.core.params import is_constant
 from gompute_py.core.spec import definition_of
 from gompute_py.device.exchange import is_on_device, library_of
+from gompute_py.device.host_arrays import as_ndarray
 from gompute_py.device.reader import as_array
 from gompute_py.dispatch.operation import Key, Operation, Split
 
@@ -29,6 +30,7 @@ class Request(NamedTuple):
     inputs: tuple[Any, ...]
     out: Any
     params: dict[str, Any]
+    given: int = 0  # how many of the inputs the caller passed by position
 
     @property
     def name(self) -> str:
@@ -149,15 +151,14 @@ def adapt(
     params: dict[str, Any],
 ) -> Any:
     """Return the result of a call from a library's adapter."""
-    operation = definition_of(spec)
+    operation, given = definition_of(spec), len(inputs)
     # A default or a named input may be an array, which must be aligned and cut as the others are.
-    omitted, named = operation.input_names[len(inputs) :], operation.declaration.defaults | params
-    if named.keys() >= set(omitted) and params.keys().isdisjoint(
-        operation.input_names[: operation.declaration.unnamed]
-    ):
-        inputs += tuple(named[name] for name in omitted)
-        params = {name: value for name, value in params.items() if name not in omitted}
-    return _adapter(library).call(Request(function, spec, operation, inputs, out, params))
+    if omitted := operation.input_names[len(inputs) :]:
+        named, unnamed = operation.declaration.defaults | params, operation.declaration.unnamed
+        if named.keys() >= set(omitted) and params.keys().isdisjoint(operation.input_names[:unnamed]):
+            inputs += tuple(named[name] for name in omitted)
+            params = {name: value for name, value in params.items() if name not in omitted}
+    return _adapter(library).call(Request(function, spec, operation, inputs, out, params, given))
 
 
 @cache
@@ -181,5 +182,5 @@ def in_numpy(result: Any) -> Any:
     if type(result) is np.ndarray:
         return result
     return each(
-        result, lambda item: np.asarray(item) if library_of(item) and not is_on_device(item) else item
+        result, lambda item: as_ndarray(item) if library_of(item) and not is_on_device(item) else item
     )

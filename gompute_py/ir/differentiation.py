@@ -27,8 +27,8 @@ from gompute_py.ir.sharing import share_values, substitute
 
 _STEPWISE = (*COMPARISONS, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT)
 _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG, Op.ABS, Op.COPYSIGN, Op.SQRT, Op.FMA)
-_HALVES = (Op.FROM_HALF, Op.TO_HALF)
-_ROUNDINGS = (Slopes(Math.TO_HALF),)
+_HALVES = (Op.FROM_HALF, Op.TO_HALF, Op.FROM_BFLOAT, Op.TO_BFLOAT)
+_ROUNDINGS = (Slopes(Math.TO_HALF), Slopes(Math.TO_BFLOAT))
 _THROUGH_BITS = "it is computed from the bits of a float. Write it with float arithmetic instead"
 _THROUGH_MEMORY = "it passes through a row in memory. Keep the numbers in a list instead"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gompute_py.ir.dead_code import remove_unused
 from gompute_py.ir.graph import reachable
 from gompute_py.ir.layout import ASSUMED_TRIPS
-from gompute_py.ir.program import Block, Branch, Memory, Node, Op, Program
+from gompute_py.ir.program import Block, Branch, Jump, Memory, Node, Op, Program
 from gompute_py.ir.verifier import verify
 
 _MAX_COUNTED_DEPTH = 3
@@ -34,6 +34,19 @@ def finish(program: Program) -> Program:
         contended=operations < atomics * _OPERATIONS_PER_ATOMIC,
     )
     return replace(program, interface=interface)
+
+
+def longest_chain(program: Program) -> int:
+    """Return the most float operations that follow from one another, on the paths that are not rare."""
+    usual, lengths = reachable([program.entry], _usual_successors), Counter[Node]()
+    for block in filter(usual.__contains__, program.graph.order):
+        for node in block.nodes:
+            is_slow = node.dtype.kind == "f" and node.op is not Op.BITCAST
+            lengths[node] = is_slow + max((lengths[arg] for arg in node.args), default=0)
+        if isinstance(block.exit, Jump):
+            for param, arg in zip(block.exit.target.params, block.exit.args, strict=True):
+                lengths[param] = max(lengths[param], lengths[arg])
+    return max(lengths.values(), default=0)
 
 
 def _may_contend(node: Node) -> bool:

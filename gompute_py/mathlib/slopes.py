@@ -23,9 +23,8 @@ _SINC = tuple((-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(11, 0
 
 
 def _tanh(x: Real, y: Real) -> Real:
-    if abs(x) < 1:
-        return 1 - y * y
-    decay = np.exp(-2 * abs(x))  # Near 1, the result has lost the digits that its slope is made of.
+    """Near 1, the result has lost the digits that its slope is made of, so the slope does not use it."""
+    decay = np.exp(2 * np.where(x < 0, x, -x))  # `abs` would leave a kink in the higher derivatives.
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 

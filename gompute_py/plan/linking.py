@@ -103,7 +103,9 @@ def _address_of(symbol: str, objects: Mapping[str, object]) -> int:
     if IS_WINDOWS and symbol in _LIBRARY_CALLS:
         with COMPILE_LOCK:
             return _load_adapters()[symbol]
-    if symbol.startswith(_WINDOWS_PREFIX):
+    if IS_WINDOWS and symbol == "sched_yield":
+        function = ctypes.CDLL("kernel32")["SwitchToThread"]
+    elif symbol.startswith(_WINDOWS_PREFIX):
         function = ctypes.CDLL("ucrtbase")[symbol.removeprefix(_WINDOWS_PREFIX)]
     else:  # Except on Windows, this looks in every library of the process, and so finds the C library too.
         function = ctypes.pythonapi[symbol]

@@ -26,11 +26,13 @@ from gompute_py.codegen.emit import INT1, INT64, PTR, VOID, Code, Word
 from gompute_py.codegen.machine import GLUE
 from gompute_py.codegen.operations import block_type, call_body
 from gompute_py.core.dtypes import I64, U64, parts_of
+from gompute_py.ir.finishing import longest_chain
 from gompute_py.ir.layout import LINE
 from gompute_py.ir.program import Entry, Interface, Op, Program
 
 _MAX_LANES = 64
 _MANY_BLOCKS = 500  # With fewer lanes, a kernel of so many branches skips more of them.
+_LONG_CHAIN = 40  # operations, as in three math functions of which each takes the last one's result
 _BUFFER_BYTES = 16384  # all operands together, to stay within the first-level cache
 _ALIGN_FROM = 1024  # a shorter run gains less from aligned stores than its extra head costs
 
@@ -39,12 +41,20 @@ def _registers(register_bits: int) -> int:
     return 4 if register_bits == 512 else 2  # AVX-512 has twice the registers of its forerunners
 
 
+def _is_one_chain(program: Program) -> bool:
+    """Return whether a kernel mostly waits for its own results, so that more lanes repay their spills."""
+    length, interface = longest_chain(program), program.interface
+    return length >= _LONG_CHAIN and interface.operations <= 3 * length and not interface.has_loops
+
+
 def choose_lanes(program: Program, analysis: Divergence, register_bits: int) -> int:
     """Return the lanes of several registers, so that independent chains hide each other's latency."""
     nodes = [node for block in program.graph.order for node in block.nodes if node in analysis.varying]
     sizes = [node.dtype.itemsize for node in nodes if node.dtype.kind != "b"] or [1]
     width = max([median_high(sizes), *(parts_of(dtype)[0].itemsize for dtype in program.interface.operands)])
     registers = _registers(register_bits)
+    if register_bits == 256 and _is_one_chain(program):
+        registers = 4
     if sum(len(each.graph.order) for each in (program, *program.functions)) > _MANY_BLOCKS:
         registers = 2
     divisors = (node.args[1] for node in nodes if node.op is Op.DIV and node.dtype in (I64, U64))

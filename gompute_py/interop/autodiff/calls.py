@@ -20,8 +20,8 @@ def has_number_params(request: Request, cls: type[Any]) -> bool:
     return any(name in declared and isinstance(x, cls) and not x.ndim for name, x in request.params.items())
 
 
-def make_step(request: Request, cls: type[Any]) -> tuple[Step, list[Any]]:
-    """Return a call as a step, and its arrays of this class. A call that repeats gets the same step again."""
+def make_step(request: Request, cls: type[Any]) -> tuple[Step, dict[Key, Any]]:
+    """Return a call as a step, and its arrays by their places. A call that repeats gets the same step."""
     given = request.operation.declaration.defaults | request.arguments
     kinds = []
     for key, value in given.items():
@@ -35,7 +35,7 @@ def make_step(request: Request, cls: type[Any]) -> tuple[Step, list[Any]]:
     else:
         memory = derivable_of(request.spec).memory
         step, places = remembered(memory, tuple(kinds), lambda: _take_apart(request, cls))
-    return step, [given[key] for key in places]
+    return step, {key: given[key] for key in places}
 
 
 def _take_apart(request: Request, cls: type[Any]) -> tuple[Step, list[Key]]:

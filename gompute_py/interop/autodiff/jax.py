@@ -62,8 +62,8 @@ def call(request: Request) -> Any:
         return NotImplemented
     if not (is_traced or has_number_params(request, jax.Array)):
         return NotImplemented
-    step, arrays = make_step(request, jax.Array)
-    arrays = _with_strong_types(arrays)
+    step, given = make_step(request, jax.Array)
+    arrays = _with_strong_types(list(given.values()))
     return step.results(_JAX, arrays).arrange(_JAX.apply(step, arrays))
 
 

@@ -14,11 +14,10 @@ import numpy as np
 
 from gompute_py.api.specs import KernelSpec
 from gompute_py.core.derived import Derivation, Rule
-from gompute_py.core.dtypes import DType
+from gompute_py.core.dtypes import DType, dtype_kind
 from gompute_py.device.reader import Reader
 from gompute_py.dispatch.operation import Key
 from gompute_py.interop.autodiff.framework import Framework, Shape
-from gompute_py.interop.request import each_numbered
 from gompute_py.ops.derived import Derivable, derivable_of
 
 _T = TypeVar("_T")
@@ -50,13 +49,15 @@ class Results(NamedTuple):
 
     def arrange(self, arrays: Sequence[Any]) -> Any:
         """Return the arrays as the call gives them: alone, or in a tuple."""
-        return each_numbered(self.dtypes, lambda k, _: arrays[k])
+        return tuple.__new__(type(self.dtypes), arrays) if isinstance(self.dtypes, tuple) else arrays[0]
 
 
 class Geometry(NamedTuple):
     shape: Shape  # of the elements
     along: tuple[int, ...]  # the axes that are reduced
     result: Shape
+    kept: Shape  # of the result under `keepdims`
+    length: Any  # how many elements each result combines
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +70,7 @@ class Step:
     # A step that gives tangents is linear in its last arrays, which are the tangents of another step's.
     tangent_of: "tuple[Step, tuple[int, ...]] | None" = None
     tangent_types: tuple[DType, ...] = ()  # the dtypes that the framework wants its results to have
-    _memory: dict[Any, Any] = field(default_factory=dict, init=False)
+    memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return self.spec.__name__
@@ -112,7 +113,7 @@ class Step:
     def _types(self) -> tuple[dict[Any, Any], Hashable]:
         """Where its results are remembered. Steps that differ only in a float's value share them."""
         if not SCALARS.issuperset(map(type, self.fixed.values())):
-            return self._memory, "results"
+            return self.memory, "results"
         kinds: Any = ((key, type(x), type(x) is float or x) for key, x in self.fixed.items())
         return self.operation.memory, (self.keys, *kinds)
 
@@ -132,11 +133,11 @@ class Step:
                 shown = ", ".join(str(tuple(each)) for each in given.values())
                 raise ValueError(f"{self}: the shapes do not broadcast: {shown}") from None
             axes = self.operation.find_axes({key: len(each) for key, each in given.items()}, self.fixed)
-            return Geometry(
-                shape, axes.along, tuple(shape[k] if isinstance(k, int) else 1 for k in axes.results[0])
-            )
+            result = tuple(shape[k] if isinstance(k, int) else 1 for k in axes.results[0])
+            kept = tuple(1 if k in axes.along else extent for k, extent in enumerate(shape))
+            return Geometry(shape, axes.along, result, kept, math.prod(shape[k] for k in axes.along))
 
-        return remembered(self._memory, tuple(shapes), work_out)
+        return remembered(self.memory, tuple(shapes), work_out)
 
     # Batches.
 
@@ -185,7 +186,7 @@ class Step:
             spec = self.operation.derive(Derivation(rule, targets), count, weights)
             return Step(spec, fixed | dict.fromkeys(added), (*self.keys, *added))
 
-        return remembered(self._memory, (rule, targets, weights), work_out)
+        return remembered(self.memory, (rule, targets, weights), work_out)
 
     def push(
         self,
@@ -213,9 +214,9 @@ class Step:
         """Return the gradient of each moved array, given that of each result. One that is zero may be 0-d."""
         if self.reduces:
             geometry = self.geometry(xp, [array.shape for array in arrays])
-            kept = [1 if k in geometry.along else extent for k, extent in enumerate(geometry.shape)]
             gradients = [
-                self._share(xp, arrays, geometry, g.reshape(kept) if g.ndim else g) for g in gradients
+                self._share(xp, arrays, geometry, g.reshape(geometry.kept) if g.ndim else g)
+                for g in gradients
             ]
         return self.pull_elements(xp, arrays, moved, gradients)
 
@@ -232,14 +233,15 @@ class Step:
 
     def _are_floats(self, xp: Framework, arrays: Sequence[Any], inputs: Sequence[int]) -> bool:
         own = {key: xp.dtype_of(array) for key, array in zip(self.keys, arrays, strict=True)}
-        return all(own[k].kind == "f" if k in own else type(self.fixed[k]) is float for k in inputs)
+        return all(dtype_kind(own[k]) == "f" if k in own else type(self.fixed[k]) is float for k in inputs)
 
     def _share(self, xp: Framework, arrays: Sequence[Any], geometry: Geometry, values: Any) -> Any:
         """Return values over the number of elements in each mean. They have all the axes, or none."""
         if not self.operation.averages:
             return values
-        if (mask := self.arguments(arrays)[1].get("where")) is None or mask is True:
-            return xp.divide(values, math.prod([geometry.shape[k] for k in geometry.along]))
+        mask = arrays[self.keys.index("where")] if "where" in self.keys else self.fixed.get("where")
+        if mask is None or mask is True:
+            return xp.divide(values, geometry.length)
         counts = xp.summed(xp.broadcast_to(mask, geometry.shape), geometry.along)
         return xp.divide(values, counts + (counts == 0))
 

@@ -7,6 +7,7 @@ import torch
 from gompute_py.core.recipes import as_tuple
 from gompute_py.interop.autodiff.calls import has_number_params, make_step
 from gompute_py.interop.autodiff.steps import no_derivative
+from gompute_py.interop.autodiff.torch_plans import can_record, run_and_record
 from gompute_py.interop.autodiff.torch_rules import (
     DETACH,
     TORCH,
@@ -29,15 +30,14 @@ def call(request: Request) -> Any:
     if torch._C._is_tracing():
         return NotImplemented  # The ordinary checks refuse `torch.jit.trace`, which cannot hold the operator.
     values = request.arguments
-    tensors = list(filter(_is_tensor, (*values.values(), *as_tuple(request.out))))
+    tensors = [x for x in (*values.values(), *as_tuple(request.out)) if isinstance(x, torch.Tensor)]
     needs_gradient = not is_transformed() and is_differentiated(tensors)
     is_recorded = needs_gradient or is_transformed() or is_traced(tensors)
     is_returned = request.out is None and request.method is None
 
     if is_returned and request.operation.is_traceable:
         if is_recorded or _has_parameters(request, tensors):
-            step, arrays = make_step(request, torch.Tensor)
-            return step.results(TORCH, arrays).arrange(TORCH.apply(step, arrays))
+            return _call_as_step(request, needs_gradient)
     elif needs_gradient and not request.operation.is_differentiable:
         raise no_derivative(request.spec, DETACH)
     elif needs_gradient and request.method != "reference":
@@ -48,6 +48,14 @@ def call(request: Request) -> Any:
     if is_recorded:
         return NotImplemented  # The ordinary checks refuse each tensor that would lose something.
     return _call_without_gradients(request, values, tensors)
+
+
+def _call_as_step(request: Request, needs_gradient: bool) -> Any:
+    step, given = make_step(request, torch.Tensor)
+    results = step.results(TORCH, tensors := list(given.values()))
+    if needs_gradient and can_record(request, step):
+        return run_and_record(request, step, list(given), results)
+    return results.arrange(TORCH.apply(step, tensors))
 
 
 def _has_parameters(request: Request, tensors: list[Any]) -> bool:

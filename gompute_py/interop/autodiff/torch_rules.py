@@ -6,27 +6,29 @@ An `autograd.Function` has the rules in eager code, since an operator can have n
 
 import sys
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import torch
 
 from gompute_py.interop.autodiff import torch_operator
-from gompute_py.interop.autodiff.steps import Step
+from gompute_py.interop.autodiff.steps import Step, remembered
 from gompute_py.interop.autodiff.torch_runs import Tensors
 
 DETACH = "Pass .detach() of each tensor, or call it under torch.no_grad()"
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _AT_ONCE = Tensors()
-_has_old_batch = torch._C._functorch.is_legacy_batchedtensor
-
-
-def is_transformed() -> bool:
-    """Return whether a `torch.func` transform is at work."""
-    return bool(torch._C._are_functorch_transforms_active())
+# Every eager call pays for what follows, and these are quicker than a generator.
+_dtype_of, _kind_of = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
+_requires_grad, _is_meta = attrgetter("requires_grad"), attrgetter("is_meta")
+is_transformed = torch._C._are_functorch_transforms_active  # whether a `torch.func` transform is at work
+has_old_batch = torch._C._functorch.is_legacy_batchedtensor
 
 
 def is_differentiated(tensors: Sequence[Any]) -> bool:
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+    if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
         return True
     forward = torch.autograd.forward_ad
     return forward._current_level >= 0 and any(
@@ -36,32 +38,34 @@ def is_differentiated(tensors: Sequence[Any]) -> bool:
 
 def is_traced(tensors: Sequence[Any]) -> bool:
     """Return whether torch is recording a graph, or has no data for these tensors."""
-    if any(each.is_meta for each in tensors):
+    if any(map(_is_meta, tensors)):
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
         if (proxies and proxies.get_proxy_mode()) or torch._guards.active_fake_mode():
             return True
-    return any(type(each) not in _PLAIN and torch._subclasses.fake_tensor.is_fake(each) for each in tensors)
+    return not _PLAIN.issuperset(map(type, tensors)) and any(
+        map(torch._subclasses.fake_tensor.is_fake, tensors)
+    )
 
 
 class _Recorded(Tensors):
     def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
         if is_transformed():
             return tuple(_Transformable.apply(step, *arrays))
-        if any(axes := list(map(_has_old_batch, arrays))):
-            return _in_old_batch(step, arrays, axes)
+        if any(map(has_old_batch, arrays)):
+            return _in_old_batch(step, arrays)
         return _Eager.apply(step, *arrays) if is_differentiated(arrays) else _forward(step, *arrays)
 
 
 TORCH = _Recorded()
 
 
-def _in_old_batch(step: Step, tensors: Sequence[Any], has_batch: Sequence[bool]) -> list[Any]:
+def _in_old_batch(step: Step, tensors: Sequence[Any]) -> list[Any]:
     """Run a step under torch's older vmap, as `is_grads_batched` and `jacobian(vectorize=True)` do."""
-    pairs = zip(tensors, has_batch, strict=True)
-    whole = [torch._remove_batch_dim(each, 1, 0, 0) if is_batch else each for each, is_batch in pairs]
-    if any(map(_has_old_batch, whole)):
+    has_batch = list(map(has_old_batch, tensors))
+    whole = [torch._remove_batch_dim(each, 1, 0, 0) if has_old_batch(each) else each for each in tensors]
+    if any(map(has_old_batch, whole)):
         raise TypeError(f"{step} cannot run under nested batches of gradients. Use torch.func.vmap")
     return [torch._add_batch_dim(each, 0, 1) for each in step.batched(TORCH, whole, has_batch)]
 
@@ -70,37 +74,46 @@ def _forward(step: Step, *tensors: Any) -> tuple[Any, ...]:
     return tuple(torch_operator.call(step, tensors) if is_traced(tensors) else _AT_ONCE.apply(step, tensors))
 
 
-def _is_inexact(tensor: Any) -> bool:
-    return bool(tensor.dtype.is_floating_point or tensor.dtype.is_complex)
+def _is_inexact(dtype: Any) -> bool:
+    return bool(dtype.is_floating_point or dtype.is_complex)
 
 
 def _check(step: Step, tensors: Sequence[Any], moved: Sequence[int], dtypes: Sequence[Any]) -> None:
-    given = [*dtypes, *(tensors[k].dtype for k in moved)]
-    step.check_derivative(moved, any(dtype.is_complex for dtype in given), DETACH)
+    """Raise TypeError if results of these dtypes would need a derivative that the step does not have."""
+    if moved and any(map(_is_inexact, dtypes)):
+        given = [*dtypes, *(tensors[k].dtype for k in moved)]
+        step.check_derivative(moved, any(dtype.is_complex for dtype in given), DETACH)
 
 
 def _save(ctx: Any, step: Step, tensors: Sequence[Any], results: Sequence[Any]) -> None:
-    ctx.step, ctx.dtypes, ctx.device = step, [each.dtype for each in results], results[0].device
+    ctx.step = step
+    ctx.dtypes = dtypes = tuple(map(_dtype_of, results))
     ctx.save_for_backward(*tensors)
     ctx.set_materialize_grads(False)
-    exact = [each for each in results if not _is_inexact(each)]
-    if exact:
-        ctx.mark_non_differentiable(*exact)
-    # The error comes now, and not in the backward pass, where it would be far from its cause.
-    if len(exact) < len(results) and (moved := [k for k, each in enumerate(tensors) if each.requires_grad]):
-        _check(step, tensors, moved, ctx.dtypes)
+
+    def find_exact() -> list[int]:
+        # The error comes now, and not in the backward pass, where it would be far from its cause.
+        _check(step, tensors, [k for k, each in enumerate(tensors) if each.requires_grad], dtypes)
+        return [k for k, dtype in enumerate(dtypes) if not _is_inexact(dtype)]
+
+    if exact := remembered(step.memory, (dtypes, *map(_kind_of, tensors)), find_exact):
+        ctx.mark_non_differentiable(*[results[k] for k in exact])
 
 
 def _backward(ctx: Any, needs: Sequence[bool], gradients: Sequence[Any]) -> list[Any]:
-    tensors, moved = ctx.saved_tensors, tuple(k for k, is_needed in enumerate(needs) if is_needed)
-    if not moved or all(each is None for each in gradients):
-        return [None] * len(tensors)
-    pairs = zip(gradients, ctx.dtypes, strict=True)
-    weights = [
-        torch.zeros((), dtype=dtype, device=ctx.device) if each is None else each for each, dtype in pairs
-    ]
-    found = dict(zip(moved, ctx.step.pull(TORCH, tensors, moved, weights), strict=True))
-    return [TORCH.unbroadcast(found[k], each) if k in found else None for k, each in enumerate(tensors)]
+    tensors, found = ctx.saved_tensors, [None] * len(needs)
+    moved, given = tuple(compress(range(len(needs)), needs)), [each for each in gradients if each is not None]
+    if not (moved and given):
+        return found
+    if len(given) < len(gradients):
+        zero, pairs = (
+            partial(torch.zeros, (), device=given[0].device),
+            zip(gradients, ctx.dtypes, strict=True),
+        )
+        gradients = [zero(dtype=dtype) if each is None else each for each, dtype in pairs]
+    for k, gradient in zip(moved, ctx.step.pull(TORCH, tensors, moved, gradients), strict=True):
+        found[k] = TORCH.unbroadcast(gradient, tensors[k])
+    return found
 
 
 def _batched(step: Step, tensors: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
@@ -118,8 +131,10 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         tensors = ctx.saved_tensors
-        moved = tuple(k for k, each in enumerate(tangents) if each is not None and _is_inexact(tensors[k]))
-        floats = [dtype.is_floating_point or dtype.is_complex for dtype in ctx.dtypes]
+        moved = tuple(
+            k for k, each in enumerate(tangents) if each is not None and _is_inexact(tensors[k].dtype)
+        )
+        floats = list(map(_is_inexact, ctx.dtypes))
         if not (moved and any(floats)):
             return (None,) * len(floats)
         _check(ctx.step, tensors, moved, ctx.dtypes)
@@ -150,6 +165,15 @@ class _Eager(_Rules):
     def forward(ctx: Any, *inputs: Any) -> tuple[Any, ...]:
         _Transformable.setup_context(ctx, inputs, output := _forward(*inputs))
         return output
+
+
+class InMemory(_Rules):
+    """The form for a plan, which knows that torch is neither tracing nor in forward mode."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Step, *tensors: Any) -> tuple[Any, ...]:
+        _save(ctx, step, tensors, results := _AT_ONCE.apply(step, tensors))
+        return tuple(results)
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gompute_py.api.specs import runner_of_spec
-from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType
+from gompute_py.core.dtypes import ELEMENT_TYPES, SUPPORTED_NAMES, DType, bfloat16, is_bfloat16
 from gompute_py.core.recipes import as_tuple
 from gompute_py.device.exchange import to_library
 from gompute_py.dispatch.dispatcher import Mode
@@ -17,14 +17,15 @@ from gompute_py.interop.autodiff.steps import Step
 
 _QUEUED = Mode(waits=False, may_copy=True)
 _is_on_host = attrgetter("is_cpu")
-_TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in ELEMENT_TYPES}
-_OUR_TYPES = {own: dtype for dtype, own in _TORCH_TYPES.items()}
+_OUR_TYPES = {getattr(torch, dtype.name): dtype for dtype in ELEMENT_TYPES}
 
 
 class Tensors(Framework):
     """torch's side of the rules of a step. It runs a step at once, and a subclass records it."""
 
     def dtype_of(self, array: Any) -> DType:
+        if array.dtype == torch.bfloat16:
+            return bfloat16()
         if array.dtype not in _OUR_TYPES:
             raise TypeError(f"a tensor has dtype {array.dtype}, and must have one of: {SUPPORTED_NAMES}")
         return _OUR_TYPES[array.dtype]
@@ -51,7 +52,7 @@ class Tensors(Framework):
 
     def new_results(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
         """Return empty results, laid out as the first tensor of their shape is. A fake call's must match."""
-        dtypes = [_TORCH_TYPES[dtype] for dtype in as_tuple(step.results(self, tensors).dtypes)]
+        dtypes = [getattr(torch, dtype.name) for dtype in as_tuple(step.results(self, tensors).dtypes)]
         shape, device = step.geometry(self, [each.shape for each in tensors]).result, _device_of(tensors)
         like = next((each for each in tensors if each.ndim == len(shape) > 1 and each.shape == shape), None)
         if like is None:
@@ -77,7 +78,12 @@ class Tensors(Framework):
         # A plain call has less to work out, and NumPy gives a large result huge pages, as torch does not.
         inputs, params = step.arguments(list(map(_plain, arrays)))
         results = as_tuple(step.spec(*inputs, **params))
-        return [x if isinstance(x, torch.Tensor) else to_library("torch", np.asarray(x)) for x in results]
+        return [_from_numpy(x) if isinstance(x, np.generic | np.ndarray) else x for x in results]
+
+
+def _from_numpy(result: Any) -> Any:
+    array = np.asarray(result)
+    return to_library("torch", array) if is_bfloat16(array.dtype) else torch.from_numpy(array)
 
 
 def current_stream(tensor: Any) -> int | None:
