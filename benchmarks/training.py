@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -24,7 +25,7 @@ def mish(x):
 @g.mean
 def focal_loss(logit, target, *, alpha=0.25, gamma=2):
     p = 1 / (1 + math.exp(-logit))
-    entropy = (1 - target) * logit + max(-logit, 0) + math.log1p(math.exp(-abs(logit)))
+    entropy = (1 - target) * logit + np.maximum(-logit, 0) + math.log1p(math.exp(-abs(logit)))
     hit = p * target + (1 - p) * (1 - target)
     return (alpha * target + (1 - alpha) * (1 - target)) * entropy * (1 - hit) ** gamma
 

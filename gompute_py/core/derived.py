@@ -10,6 +10,7 @@ from gompute_py.core.tags import tagged
 # The file names of the functions that the library writes for `fuse` and for derived specs.
 FUSED_FILE, DERIVED_FILE = "<fuse>", "<derived>"
 GENERATED_FILES = FUSED_FILE, DERIVED_FILE
+DIVISOR = "__divisor"  # the parameter of a mean's pullback, by which it divides its weights
 
 
 class Rule(StrEnum):
@@ -35,7 +36,14 @@ class Derivation:
 
 @tagged("derived_result")
 def derived_result(
-    spec: Spec, rule: str, targets: tuple[Any, ...], weights: tuple[Any, ...], /, *inputs: Any, **params: Any
+    spec: Spec,
+    rule: str,
+    targets: tuple[Any, ...],
+    weights: tuple[Any, ...],
+    divisor: int,
+    /,
+    *inputs: Any,
+    **params: Any,
 ) -> Any:
     """Return what a rule makes of a spec's function for one element. In a kernel, the front end does this."""
     return definition_of(spec).evaluate_derived(Derivation(Rule(rule), targets), inputs, weights, params)

@@ -31,7 +31,15 @@ from gompute_py.ir.program import Node, Op
 
 
 def call_derived(
-    b: Builder, spec: Spec, rule: str, targets: Struct, weights: Struct, /, *args: Value, **keywords: Value
+    b: Builder,
+    spec: Spec,
+    rule: str,
+    targets: Struct,
+    weights: Struct,
+    divisor: Value,
+    /,
+    *args: Value,
+    **keywords: Value,
 ) -> Value:
     """Build `core.derived.derived_result`."""
     given, params = bind_spec(b, spec, args, keywords)
@@ -57,7 +65,7 @@ def call_derived(
         b.is_differentiating = outer
 
     dtypes = [values[target].type.dtype for target in targets.items]
-    made = _apply(b, Rule(rule), call, items_of(result), dtypes, weights.items)
+    made = _apply(b, Rule(rule), call, items_of(result), dtypes, [(w, divisor) for w in weights.items])
     return Struct(tuple, tuple(made)) if len(made) > 1 or is_tuple(result) else made[0]
 
 
@@ -75,9 +83,9 @@ def _apply(
     call: int,
     results: Sequence[Scalar],
     dtypes: list[DType],
-    weights: Sequence[Value],
+    weights: Sequence[tuple[Value, Value]],
 ) -> list[Scalar]:
-    """Return what a rule makes of the results. `dtypes` are those of the targets."""
+    """Return what a rule makes of the results. `dtypes` are the targets', and a weight is a quotient."""
     is_weighted, directions = rule in (Rule.PULLBACK, Rule.PUSHFORWARD), range(len(dtypes))
     for result in results:
         if result.type.kind == "c" or (result.type.kind != "f" and not is_weighted):
@@ -85,9 +93,14 @@ def _apply(
     # A mean of integers is a float to its caller, who so has a weight for it.
     floats = [y if y.type.kind == "f" else b.number(np.float32(0)) for y in results]
 
-    def term(result: Scalar, direction: int, weight: Value = 1) -> Scalar:
+    def term(result: Scalar, direction: int, weight: tuple[Value, Value] = (1, 1)) -> Scalar:
         dtype = tangent_type(result.node.dtype)
-        operands = result.node, convert(b, weight, dtype).node
+        factor, divisor = (convert(b, part, dtype).node for part in weight)
+        if (
+            divisor.op is not Op.CONSTANT
+        ):  # Its reciprocal is the same for all elements, and so costs nothing.
+            factor = b.op(Op.MUL, factor, b.op(Op.DIV, 1, divisor))
+        operands = result.node, factor
         return strong(b.append(Node(Op.CUE, dtype, operands, Tangent(call, direction))))
 
     def total(terms: list[Scalar], dtype: DType) -> Scalar:

@@ -13,8 +13,8 @@ import numpy as np
 
 from gompute_py.api.specs import KernelSpec, Options
 from gompute_py.core.declaration import Declaration, Signature
-from gompute_py.core.derived import DERIVED_FILE, Derivation, Rule, derived_result
-from gompute_py.core.dtypes import F32, DType, ScalarType, parts_of
+from gompute_py.core.derived import DERIVED_FILE, DIVISOR, Derivation, Rule, derived_result
+from gompute_py.core.dtypes import F32, WEAK_INT, DType, ScalarType, parts_of
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.numbers import cast_array
 from gompute_py.core.recipes import as_tuple
@@ -35,8 +35,10 @@ def write_derived(
     in_tuple: bool = False,
 ) -> FunctionType:
     """Return a derived spec's function. It passes these `inputs` to its source, with every parameter."""
-    arguments = ["__source", "__rule", "__targets", f"({''.join(f'{name}, ' for name in weights)})", *inputs]
-    result = f"__derived({', '.join(arguments + passed_params(definition_of(source).declaration))})"
+    own = definition_of(source).declaration
+    divisor = DIVISOR if DIVISOR in declaration.params.keys() - own.params.keys() else "1"
+    arguments = ["__source", "__rule", "__targets", f"({''.join(f'{name}, ' for name in weights)})", divisor]
+    result = f"__derived({', '.join([*arguments, *inputs, *passed_params(own)])})"
     # Bundles record these names.
     namespace = {"__source": source, "__rule": str(derivation.rule), "__targets": derivation.targets}
     namespace |= {"__derived": derived_result, "__spread": as_tuple}
@@ -90,9 +92,10 @@ class Derivable(Operation):
             [f"__weight{count + k}" for k in range(weights)],
             list(map(str, derivation.targets)) * is_value,
         )
+        added = {DIVISOR: WEAK_INT} if self.averages and derivation.rule is Rule.PULLBACK else {}
         declaration = Declaration(
             inputs | dict.fromkeys([*moved, *weighted]),
-            {name: kind for name, kind in own.params.items() if name not in moved},
+            {name: kind for name, kind in own.params.items() if name not in moved} | added,
             {name: value for name, value in own.defaults.items() if name not in moved},
             None,
         )

@@ -4,7 +4,7 @@ The rules give a step's result types, its form under `vmap`, and its derivatives
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import NoneType
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gompute_py.api.specs import KernelSpec
-from gompute_py.core.derived import Derivation, Rule
+from gompute_py.core.derived import DIVISOR, Derivation, Rule
 from gompute_py.core.dtypes import DType, dtype_kind
 from gompute_py.device.reader import Reader
 from gompute_py.dispatch.operation import Key
@@ -87,8 +87,16 @@ class Step:
     def reduces(self) -> bool:
         return "axis" in self.operation.options
 
-    def arguments(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    @cached_property
+    def _keywords(self) -> dict[str, Any] | None:
+        """The call's keywords, if the arrays are exactly its inputs, as they mostly are."""
+        is_simple = self.keys == tuple(range(self.input_count))
+        return {key: x for key, x in self.fixed.items() if type(key) is str} if is_simple else None
+
+    def arguments(self, arrays: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the inputs and the parameters of the call on these arrays."""
+        if self._keywords is not None:
+            return tuple(arrays), self._keywords
         values = self.fixed.copy()
         values.update(zip(self.keys, arrays, strict=True))
         return tuple(map(values.pop, range(self.input_count))), values
@@ -176,7 +184,7 @@ class Step:
         if has_complex:
             raise TypeError(f"{self} has no derivative for complex numbers. Pass and return their two parts")
 
-    def _derived(self, rule: Rule, targets: tuple[Any, ...], weights: int) -> "Step":
+    def _derived(self, rule: Rule, targets: tuple[Any, ...], weights: int, divisor: Any = 1) -> "Step":
         """Return the step of a derivative of the elements, whose weights follow this step's arrays."""
 
         def work_out() -> Step:
@@ -184,9 +192,11 @@ class Step:
             fixed = {key: x for key, x in self.fixed.items() if key not in options or key in _MAP_OPTIONS}
             added = range(count, count + weights)
             spec = self.operation.derive(Derivation(rule, targets), count, weights)
+            if DIVISOR in derivable_of(spec).declaration.params:
+                fixed.setdefault(DIVISOR, divisor)
             return Step(spec, fixed | dict.fromkeys(added), (*self.keys, *added))
 
-        return remembered(self.memory, (rule, targets, weights), work_out)
+        return remembered(self.memory, (rule, targets, weights, divisor), work_out)
 
     def push(
         self,
@@ -212,23 +222,31 @@ class Step:
         self, xp: Framework, arrays: Sequence[Any], moved: tuple[int, ...], gradients: Sequence[Any]
     ) -> list[Any]:
         """Return the gradient of each moved array, given that of each result. One that is zero may be 0-d."""
-        if self.reduces:
-            geometry = self.geometry(xp, [array.shape for array in arrays])
-            gradients = [
-                self._share(xp, arrays, geometry, g.reshape(geometry.kept) if g.ndim else g)
-                for g in gradients
-            ]
-        return self.pull_elements(xp, arrays, moved, gradients)
+        if not self.reduces:
+            return self.pull_elements(xp, arrays, moved, gradients)
+        geometry = self.geometry(xp, [array.shape for array in arrays])
+        weights = [each.reshape(geometry.kept) if each.ndim else each for each in gradients]
+        if "where" not in self.fixed:
+            return self.pull_elements(xp, arrays, moved, weights, geometry.length)
+        return self.pull_elements(xp, arrays, moved, [self._share(xp, arrays, geometry, w) for w in weights])
 
     def pull_elements(
-        self, xp: Framework, arrays: Sequence[Any], moved: tuple[int, ...], weights: Sequence[Any]
+        self,
+        xp: Framework,
+        arrays: Sequence[Any],
+        moved: tuple[int, ...],
+        weights: Sequence[Any],
+        divisor: Any = 1,
     ) -> list[Any]:
-        """Return the gradient of each moved array, given those of the function's results for each element."""
+        """Return the gradient of each moved array, given those of the function's results for each element.
+
+        A mean's kernel first divides those by the `divisor`.
+        """
         wanted: tuple[Any, ...] = tuple([self.keys[k] for k in moved])
         targets = self.operation.bundled_targets(wanted)
         if targets != wanted and not self._are_floats(xp, arrays, targets):
             targets = wanted
-        results = xp.apply(self._derived(Rule.PULLBACK, targets, len(weights)), [*arrays, *weights])
+        results = xp.apply(self._derived(Rule.PULLBACK, targets, len(weights), divisor), [*arrays, *weights])
         return [results[targets.index(key)] for key in wanted]
 
     def _are_floats(self, xp: Framework, arrays: Sequence[Any], inputs: Sequence[int]) -> bool:

@@ -1,5 +1,6 @@
 """Records a plan for an eager call that needs a gradient, so that its repeats go straight to autograd."""
 
+from operator import getitem
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ from gompute_py.plan.trace import Trace
 from gompute_py.plan.values import apply, attribute, examine, pin, pin_equal
 
 _MAX_PLANS = 16  # A plan holds to its numbers, so one that changes in every call must not fill the cache.
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+# The public method only adds a look for `torch.func` and its tensors, which a plan's guards rule out.
+_apply = super(torch.autograd.Function, InMemory).apply
 
 
 def can_record(request: Request, step: Step) -> bool:
@@ -33,7 +37,7 @@ def can_record(request: Request, step: Step) -> bool:
 
 def _is_simple(value: Any) -> bool:
     if is_plain_tensor(value):
-        return not (value.is_meta or has_old_batch(value))
+        return not (value.is_meta or has_old_batch(value) or _is_wrapped(value))
     # A float zero equals the zero of the other sign.
     return (
         type(value) in SCALARS and value == value and not (isinstance(value, float | complex) and value == 0)
@@ -52,11 +56,14 @@ def run_and_record(request: Request, step: Step, places: list[Any], results: Res
                 continue
             for name in ("requires_grad", "dtype", "ndim", "is_meta"):
                 pin(attribute(value, name))
-            pin(apply(has_old_batch, value))
+            for test in (has_old_batch, _is_wrapped):
+                pin(apply(test, value))
         pin(trace.call(torch.is_grad_enabled))
         is_eager(trace)
         trace.commit()
-        arrays = trace.call(InMemory.apply, step, *(values[key] for key in places))
-        return apply(results.arrange, arrays)
+        arrays = trace.call(_apply, step, *(values[key] for key in places))
+        return (
+            apply(results.arrange, arrays) if isinstance(results.dtypes, tuple) else apply(getitem, arrays, 0)
+        )
 
     return runner_of_spec(request.spec).plans[CALL].record(checked_path)

@@ -76,9 +76,10 @@ class Tensors(Framework):
         if not all(map(_is_on_host, arrays)):
             return self.fill(step, arrays)
         # A plain call has less to work out, and NumPy gives a large result huge pages, as torch does not.
-        inputs, params = step.arguments(list(map(_plain, arrays)))
-        results = as_tuple(step.spec(*inputs, **params))
-        return [_from_numpy(x) if isinstance(x, np.generic | np.ndarray) else x for x in results]
+        inputs, params = step.arguments(map(_plain, arrays))
+        if type(result := step.spec(*inputs, **params)) is torch.Tensor:
+            return (result,)
+        return [x if type(x) is torch.Tensor else _from_numpy(x) for x in as_tuple(result)]
 
 
 def _from_numpy(result: Any) -> Any:
