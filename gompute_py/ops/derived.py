@@ -133,16 +133,17 @@ class Derivable(Operation):
 
     def training_specs(self, targets: Sequence[int | str]) -> list[KernelSpec]:
         """Return the specs that a forward and a backward pass run, if these arguments need a gradient."""
-        count, params = (
-            len(self.input_names),
-            tuple(name for name in self.declaration.params if name in targets),
-        )
-        positions = [*sorted({k for k in targets if isinstance(k, int)}), *range(count, count + len(params))]
-        if params:
+        count, specs = len(self.input_names), []
+        if inputs := tuple(sorted({k for k in targets if isinstance(k, int)})):
+            results = as_tuple(self.result_dtypes(self.declared_signatures()[0], False))
+            specs.append(self.derive(Derivation(Rule.PULLBACK, inputs), count, len(results)))
+        if params := tuple(name for name in self.declaration.params if name in targets):
             forward = self.derive(Derivation(Rule.VALUE, params), count)
-            return [forward, *derivable_of(forward).training_specs(positions)]
-        results = as_tuple(self.result_dtypes(self.declared_signatures()[0], False))
-        return [self.derive(Derivation(Rule.PULLBACK, tuple(positions)), count, len(results))]
+            specs += (
+                forward,
+                *derivable_of(forward).training_specs([*inputs, *range(count, count + len(params))]),
+            )
+        return specs
 
     @cached_property
     def _bundled_pullbacks(self) -> list[tuple[int, ...]]:

@@ -107,7 +107,7 @@ def test_reductions_and_finalisers_leave_torchs_capture_whole(torch, gpu):
 
 def test_torch_mistakes(torch):
     with pytest.raises(TypeError, match="requires grad"):
-        double(torch.ones(4, device="cuda", requires_grad=True))
+        g.from_dlpack(torch.ones(4, device="cuda", requires_grad=True))
     with pytest.raises(TypeError, match="host array"):
         add(torch.ones(4, device="cuda"), torch.ones(4))
     with pytest.raises(TypeError, match="float8"):

@@ -108,9 +108,12 @@ def test_a_tensor_with_more_to_it_than_its_memory_is_refused(torch):
         (torch.ones(2, dtype=torch.complex64).conj().imag, r"\.resolve_neg\(\)"),
         (torch.ones(2, dtype=torch.complex64).conj(), "conj"),
     ]:
-        for use in (double, g.from_dlpack, lambda tensor: g.to_device(tensor, "cpu")):
+        for use in (double.reference, g.from_dlpack, lambda tensor: g.to_device(tensor, "cpu")):
             with pytest.raises(TypeError, match=message):
                 use(tensor)
+        if not tensor.requires_grad:
+            with pytest.raises(TypeError, match=message):
+                double(tensor)
 
 
 @pytest.fixture

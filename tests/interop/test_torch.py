@@ -21,15 +21,13 @@ def fill(a):
 
 
 def reads(backend):
-    """Return new functions that each read one f32 tensor of two elements."""
-    triple, total = g.Kernel(g.map(lambda v: v * 3), backend), g.Kernel(g.sum(), backend)
-    look_up = g.Kernel(g.map(lambda i, *, t: t[i]), backend)
+    """Return new functions that each read an f32 tensor of two elements, where torch cannot follow."""
+    triple, gather = g.Kernel(g.map(lambda v: v * 3), backend), g.Kernel(g.gather(), backend)
     in_struct = g.Kernel(g.map(lambda i, *, p: p.table[i]), backend)
     return [
-        triple,
-        total,
+        g.Kernel(g.cumsum(), backend),
         lambda t: triple(np.ones(2, g.f32), out=t),
-        lambda t: look_up(np.arange(2), t=t),
+        lambda t: gather(t, np.arange(2)),
         lambda t: in_struct(np.arange(2), p=Holder(t)),
         lambda t: triple([t, t]),
         lambda t: g.to_device(t, backend),
@@ -51,7 +49,7 @@ def transforms(torch):
             function(torch.autograd.forward_ad.make_dual(x, x.clone()))
 
     return [
-        (with_tangent, "has a tangent"),
+        (with_tangent, "has a tangent|has no derivative|cannot follow a write"),
         (lambda f, x: make_fx(f)(x), "torch is tracing it"),
         (lambda f, x: make_fx(f, pre_dispatch=True)(x), "torch is tracing it"),
         (lambda f, x: make_fx(f, tracing_mode="fake")(x), "torch is tracing it"),
@@ -59,7 +57,7 @@ def transforms(torch):
         (lambda f, x: torch.func.functionalize(f)(x), "torch.func transform"),
         (lambda f, x: torch.func.jvp(f, (x,), (x,)), "torch.func transform"),
         (lambda f, x: torch.vmap(f)(x.expand(2, 2)), "torch.func transform"),
-        (lambda f, x: f(x.requires_grad_()), "requires grad"),
+        (lambda f, x: f(x.requires_grad_()), "requires grad|has no derivative"),
         (lambda f, x: f(torch._neg_view(x)), "lazily negated"),
         (lambda f, x: f(torch._efficientzerotensor(2)), "cannot be read"),
         (lambda f, x: f(x.to_sparse()), "cannot be read"),
@@ -77,12 +75,32 @@ def test_a_tangent_or_a_tracer_is_refused(torch, backend, earlier_calls):
                 transform(of_one_argument(function), torch.ones(2))
 
 
-def test_a_repeated_call_refuses_a_conjugate_and_a_tensor_with_no_memory(torch):
+@TIMES
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_map_or_a_sum_is_followed_or_else_refused(torch, backend, earlier_calls):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    triple, total = g.Kernel(g.map(lambda v: v * 3), backend), g.Kernel(g.sum(lambda v: v * 3), backend)
+    for kernel, expected in ((triple, [6, 6]), (total, 12)):
+        function, x = of_one_argument(kernel), torch.ones(2)
+        for _ in range(earlier_calls):
+            function(x)
+        for options in ({}, {"pre_dispatch": True}, {"tracing_mode": "fake"}):
+            assert make_fx(function, **options)(x)(2 * x).tolist() == expected
+        assert torch.func.jvp(function, (x,), (2 * x,))[1].tolist() == expected
+        assert torch.vmap(function)(2 * x[None]).tolist() == [expected]
+        assert torch.func.functionalize(function)(2 * x).tolist() == expected
+        for transform, message in [transforms(torch)[4], *transforms(torch)[-3:]]:
+            with pytest.raises(TypeError, match=message):
+                transform(function, x)
+
+
+def test_a_repeated_call_notices_a_conjugate_and_a_tensor_with_no_memory(torch):
     double, z = g.map(lambda z: z * 2), torch.tensor([1j])
     assert double(z).tolist() == double(z).tolist() == [2j]
-    for bad in (z.conj(), z.to("meta")):
-        with pytest.raises((TypeError, ValueError), match=r"conj|meta"):
-            double(bad)
+    with pytest.raises(TypeError, match="conj"):
+        double(z.conj())
+    assert double(z.to("meta")).is_meta
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -97,8 +115,7 @@ def test_modes_that_lose_nothing_are_allowed(torch):
     with forward.dual_level():
         dual = forward.make_dual(x := torch.ones(2), torch.ones(2))
         assert triple(x).tolist() == triple(dual.detach()).tolist() == [3, 3]
-        with pytest.raises(TypeError, match="has a tangent"):
-            triple(dual)
+        assert forward.unpack_dual(triple(dual)).tangent.tolist() == [3, 3]
 
 
 def test_a_custom_op_lets_torch_trace_a_kernel(torch):
@@ -147,7 +164,7 @@ def test_a_call_that_does_not_write_leaves_the_version_counter(torch, backend):
 
 
 @pytest.mark.parametrize(("first", "earlier_calls"), [("gompute_py", 3), ("torch._dynamo", 0)])
-def test_a_call_is_a_graph_break_in_torch_compile(torch, first, earlier_calls):
+def test_any_call_but_a_maps_or_a_reductions_is_a_graph_break(torch, first, earlier_calls):
     script = f"""
         import warnings, {first}
         import gompute_py as g, torch
@@ -166,23 +183,23 @@ def test_a_call_is_a_graph_break_in_torch_compile(torch, first, earlier_calls):
             y = triple(x + 1) * 2
             kernel.run(y)
             raw[1, 1](y)
-            return g.map(lambda v: -v)(y) - g.to_device([1.0], "cpu").item()
+            return g.cumsum(lambda v: -v)(y) - g.to_device([1.0], "cpu").item()
 
         compiled = torch.compile(model, backend=backend)
         warnings.simplefilter("error")
         for value in (1.0, 2.0, 3.0, 4.0):
-            assert compiled(torch.full((2,), value)).tolist() == [-8, -6 * value - 17]
-        assert graphs == [["add"], ["mul"], ["sub"]], graphs
+            assert compiled(torch.full((2,), value)).tolist() == [-8, -6 * value - 24]
+        assert graphs == [["add", "_in_graph", "mul"], ["sub"]], graphs
         assert torch.compile(triple, backend=backend)(torch.ones(2)).tolist() == [3, 3]
     """
     run_python(script)
 
 
-def test_jaxs_tracers_are_refused(jnp):
+def test_jaxs_tracers_are_refused_where_it_cannot_follow_them(jnp):
     import jax
 
-    triple, x = g.map(lambda v: v * 3), jnp.ones(2)
-    assert triple(x).tolist() == triple(x).tolist() == [3, 3]
+    triple, x = g.cumsum(lambda v: v * 3), jnp.ones(2)
+    assert triple(x).tolist() == triple(x).tolist() == [3, 6]
     for transformed in (jax.jit(triple), jax.vmap(triple), lambda x: jax.jvp(triple, (x,), (x,))):
         with pytest.raises(TypeError, match=r"(?i)trace"):
             transformed(x)

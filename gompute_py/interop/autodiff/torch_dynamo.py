@@ -48,8 +48,11 @@ def _traced(self: Any, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
 
 
 def register() -> None:
-    substitute = torch.compiler.substitute_in_graph(Handle.__call__, skip_signature_check=True)(_traced)
-    # A spec's `__call__` is a descriptor, and the public way takes only functions.
     descriptor, dynamo = vars(KernelSpec)["__call__"], torch._dynamo
+    substitute = torch.compiler.substitute_in_graph(descriptor.__wrapped__, skip_signature_check=True)(
+        _traced
+    )
+    # That public way reaches neither a descriptor, as a spec's `__call__` is, nor a plain method.
+    vars(Handle.__call__).update(_torchdynamo_inline=_traced, _torchdynamo_disable=False)
     dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers()[descriptor] = substitute
     dynamo.trace_rules._polyfilled_function_ids.add(id(descriptor))

@@ -19,12 +19,17 @@ from gompute_py.interop.autodiff.torch_runs import Tensors
 
 DETACH = "Pass .detach() of each tensor, or call it under torch.no_grad()"
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+_FUNCTIONALIZE = torch._C._functorch.TransformType.Functionalize
 _AT_ONCE = Tensors()
 # Every eager call pays for what follows, and these are quicker than a generator.
 _dtype_of, _kind_of = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
 _requires_grad, _is_meta = attrgetter("requires_grad"), attrgetter("is_meta")
 is_transformed = torch._C._are_functorch_transforms_active  # whether a `torch.func` transform is at work
 has_old_batch = torch._C._functorch.is_legacy_batchedtensor
+
+
+def _innermost_transform() -> Any:
+    return torch._C._functorch.peek_interpreter_stack().key()
 
 
 def is_differentiated(tensors: Sequence[Any]) -> bool:
@@ -52,6 +57,8 @@ def is_traced(tensors: Sequence[Any]) -> bool:
 class _Recorded(Tensors):
     def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
         if is_transformed():
+            if _innermost_transform() == _FUNCTIONALIZE:  # It takes no `autograd.Function`.
+                return torch_operator.call(step, arrays)
             return tuple(_Transformable.apply(step, *arrays))
         if any(map(has_old_batch, arrays)):
             return _in_old_batch(step, arrays)

@@ -179,5 +179,4 @@ def test_torch_tensors_are_checked_once(backend, checked, torch):
             x, y = torch.from_numpy(values(m, n)), torch.from_numpy(values(n))
             assert torch.equal(kernel(x, y), x * y + x)
         assert len(checked) == 1
-        with torch.no_grad(), pytest.raises(TypeError, match="requires grad"):
-            kernel(x.requires_grad_(), y)
+        assert kernel(x.requires_grad_(), y).requires_grad
