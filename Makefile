@@ -9,7 +9,7 @@ REST := slow or frameworks
 python_with = $(shell for p in $(BIN)/python $(PYTHON); do $$p -c 'import $(1)' 2>/dev/null && echo $$p && break; done)
 DEPENDENCIES := numba, numpy, cloudpickle, platformdirs
 
-.PHONY: demo test test-all test-platforms test-gpu lint lint-workflows bench bench-math bench-gpu bench-launch bench-dask bench-polars accuracy docs clean
+.PHONY: demo test test-all test-platforms test-gpu lint lint-workflows bench bench-math bench-gpu bench-launch bench-dask bench-polars bench-training accuracy docs clean
 
 demo: $(VENV)/.package
 	@$(BIN)/python examples/scale_relu.py
@@ -79,6 +79,9 @@ bench-dask: $(VENV)/.dev
 
 bench-polars: $(VENV)/.frameworks
 	$(BIN)/python -m benchmarks.polars_queries
+
+bench-training: $(VENV)/.frameworks
+	$(BIN)/python -m benchmarks.training
 
 accuracy: $(VENV)/.dev
 	$(BIN)/python -m scripts.accuracy

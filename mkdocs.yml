@@ -60,6 +60,7 @@ nav:
       - existing.md
       - math.md
       - random.md
+      - gradients.md
       - backends.md
       - gpus.md
       - raw.md

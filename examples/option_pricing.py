@@ -1,4 +1,4 @@
-"""Prices a book of European options with Black-Scholes, from the columns of a DataFrame. It needs pandas."""
+"""Prices a DataFrame of European options with Black-Scholes, and finds their Greeks. It needs pandas."""
 
 import math
 
@@ -28,10 +28,36 @@ def book_value(strike, years, volatility, calls_held, *, spot: float, rate: floa
     return calls_held * call
 
 
+def call_price(strike, years, volatility, *, spot: float, rate: float):
+    return black_scholes(strike, years, volatility, spot=spot, rate=rate)[0]
+
+
+# The Greeks are derivatives of the price. One pass gives four of them, and gamma is a second derivative.
+greeks = g.grad(call_price, ("spot", "volatility", "years", "rate"))
+gamma = g.grad(g.grad(call_price, "spot"), "spot")
+price_and_vega = g.grad(call_price, "volatility", with_value=True)
+
+
+@g.map
+def implied_volatility(strike, years, quote, *, spot: float, rate: float):
+    """Newton's method, with a slope that nobody had to derive."""
+    volatility = 0.5
+    for _ in range(50):
+        price, vega = price_and_vega(strike, years, volatility, spot=spot, rate=rate)
+        if abs(price - quote) < 1e-10:
+            return volatility
+        volatility -= (price - quote) / vega
+    return math.nan
+
+
 book = pd.DataFrame({"strike": np.linspace(80, 120, 5), "years": 1.0, "volatility": 0.2, "held": 10})
 terms = book.strike, book.years, book.volatility
 with g.AutoKernel(black_scholes) as price:
     book["call"], book["put"] = price(*terms, spot=100, rate=0.05)
+market = {"spot": 100, "rate": 0.05}
+book["delta"], book["vega"], by_years, book["rho"] = greeks(*terms, **market)
+book["theta"], book["gamma"] = -by_years, gamma(*terms, **market)
+book["implied"] = implied_volatility(book.strike, book.years, book.call, **market)
 print(book.round(4).to_string(index=False))
 for spot in (90, 100, 110):
     print(f"at {spot}, the calls are worth {book_value(*terms, book.held, spot=spot, rate=0.05):.2f}")

@@ -62,3 +62,17 @@ def test_the_axes_fail_on_a_low_ratio_a_low_mean_added_memory_or_poor_scaling():
     assert axes.shortfalls({"a": 1.0, "b": 2.0}) == ["the geometric mean is under 1.5"]
     assert scaling.shortfalls({"a": scaling.Scaling(0.1, 1.0, 1.2)}) == []
     assert len(scaling.shortfalls({"a": scaling.Scaling(0.11, 1.0, 1.3)})) == 2
+
+
+def test_the_training_workloads_agree_with_torch_and_a_wrong_gradient_is_refused(torch):
+    from benchmarks import training
+
+    for name, workload in training.WORKLOADS.items():
+        inputs = training.make_inputs(workload, 1000)
+        seed = torch.ones_like(workload.ours(*inputs))
+        value, gradient = ours = training.both_passes(workload.ours, inputs, seed)
+        for peer in workload.theirs:
+            training.check(name, training.both_passes(peer, inputs, seed), ours)
+        assert training.saved_bytes(workload.ours, inputs) == 4000 * len(inputs)
+        with pytest.raises(AssertionError, match="differs"):
+            training.check(name, [value, gradient * 1.01], ours)

@@ -36,7 +36,7 @@ def test_the_readme_shows_the_demo():
 
 
 def marks_of(page):
-    return [pytest.mark.frameworks] if "import polars" in text(page) else []
+    return [pytest.mark.frameworks] if re.search("import (polars|torch)", "".join(blocks(page))) else []
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,9 @@ def test_option_pricing_gives_the_textbook_prices(monkeypatch, capsys):
     monkeypatch.setenv("GOMPUTE_BACKENDS", "cpu")
     book = run_example("option_pricing.py", monkeypatch=monkeypatch)["book"].set_index("strike")
     np.testing.assert_allclose(book.loc[100, ["call", "put"]], [10.4505836, 5.5735260], atol=1e-7)
+    greeks = book.loc[100, ["delta", "gamma", "vega", "theta", "rho"]]
+    np.testing.assert_allclose(greeks, [0.636831, 0.018762, 37.524035, -6.414028, 53.232482], atol=1e-6)
+    np.testing.assert_allclose(book.implied, 0.2, atol=1e-9)
     assert f"at 100, the calls are worth {(book.held * book.call).sum():.2f}" in capsys.readouterr().out
 
 
@@ -34,6 +37,15 @@ def test_the_image_filter_saves_the_edges(monkeypatch, tmp_path):
     run_example("image_filter.py", "--output", output, monkeypatch=monkeypatch)
     with Image.open(output) as picture:
         assert picture.size == (800, 600) and picture.getextrema()[2] == (0, 255)
+
+
+def test_the_custom_activation_trains_and_is_plotted(torch, monkeypatch, tmp_path):
+    found = run_example("custom_activation.py", "--output", tmp_path / "plot.png", monkeypatch=monkeypatch)
+    assert found["losses"][-1] < found["losses"][0] / 100 and found["frequency"] != 2
+    value, slope = (axes.lines[0].get_ydata() for axes in found["figure"].axes)
+    np.testing.assert_allclose(np.gradient(value, found["x"])[1:-1], slope[1:-1], atol=2e-3)
+    with Image.open(tmp_path / "plot.png") as picture:
+        assert picture.size == (900, 350)
 
 
 @pytest.mark.slow
