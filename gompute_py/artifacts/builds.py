@@ -12,6 +12,7 @@ from gompute_py.artifacts import cache
 from gompute_py.artifacts.artifact import Artifact
 from gompute_py.artifacts.bundle import label_of
 from gompute_py.core.declaration import Signature
+from gompute_py.core.derived import find_derivation
 from gompute_py.core.errors import CompileError
 from gompute_py.core.interrupts import import_uninterrupted, with_few_collections
 from gompute_py.core.locks import COMPILE_LOCK
@@ -62,6 +63,7 @@ class Builds:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
+        self._has_dependents = False  # whether a derived spec has a kernel that was built from its snapshot
         self._programs: dict[Signature, Program] = {}
         # Each part of a fingerprint with its object, or the reason why no fingerprint could be taken.
         self._traces: dict[Signature, list[tuple[Any, Part]] | str] = {}
@@ -74,9 +76,28 @@ class Builds:
         """Return the spec's snapshot of its constants, which the first call of this method takes."""
         definition = definition_of(self._spec)
         with COMPILE_LOCK:
+            if definition.captures is None and (source := self._source()):
+                source.captures()  # A derivative and its values must come from the same constants.
             captures: Captures = definition.captures or Captures(self._spec)
             definition.captures = captures
             return captures
+
+    def _source(self) -> "Builds | None":
+        """Return the builds of the spec that this one is derived from, if it is."""
+        found = find_derivation(definition_of(self._spec).function)
+        return found and definition_of(found[0]).builds
+
+    def drop_unused_captures(self) -> None:
+        """Drop a snapshot that no kernel was built from, so that the user can fix a helper and try again."""
+        definition = definition_of(self._spec)
+        # An unpickled spec has a subclass of Captures, which holds its sender's values and must stay.
+        if (
+            not (self._summaries or self._bundled or self._has_dependents)
+            and type(definition.captures) is Captures
+        ):
+            definition.captures = None
+            if source := self._source():
+                source.drop_unused_captures()
 
     def program(self, signature: Signature) -> Program:
         """Return the spec's IR for a signature, and translate the function if need be."""
@@ -105,10 +126,7 @@ class Builds:
         try:
             program = _translate(self._spec, signature, Recorder(captures, reads), Stage.EXPANDED)
         except CompileError as error:
-            # Drop the snapshot, so that the user can fix a helper and try again. An unpickled spec has a
-            # subclass of Captures, which holds its sender's values and must stay.
-            if not (self._summaries or self._bundled) and type(captures) is Captures:
-                definition_of(self._spec).captures = None
+            self.drop_unused_captures()
             raise error.with_traceback(None) from None
         try:
             self._traces[signature] = parts = freshness.take_fingerprint(
@@ -118,6 +136,8 @@ class Builds:
             self._traces[signature] = str(error)
         self._summaries[signature] = summary = Summary(tuple(part for _, part in parts), program.entries)
         self._programs[signature] = program
+        if source := self._source():
+            source._has_dependents = True  # noqa: SLF001
         if parts and (key := self._summary_key(signature)):
             cache.store(key, f"{self._label(signature)}: fingerprint", summary)
 

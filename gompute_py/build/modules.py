@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 
 from gompute_py.api.specs import KernelSpec
 from gompute_py.artifacts.lookup import REQUIRED, home_of, open_module_bundle
+from gompute_py.core.derived import find_derivation
 from gompute_py.core.errors import BrokenBuildError
 from gompute_py.core.spec import definition_of
-from gompute_py.ops.derived import derivable_of, find_derivation
+from gompute_py.ops.derived import derivable_of
 
 
 def resolve_module(module: object) -> ModuleType:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from types import FunctionType
 from typing import Any
 
 from gompute_py.core.spec import Spec, definition_of
@@ -32,6 +33,14 @@ class Derivation:
 
     def __str__(self) -> str:
         return f"{self.rule}({', '.join(map(str, self.targets))})"
+
+
+def find_derivation(function: FunctionType) -> tuple[Any, Derivation] | None:
+    """Return the source and the derivation of a derived spec's function, which holds them as globals."""
+    if function.__code__.co_filename != DERIVED_FILE:
+        return None
+    scope = function.__globals__
+    return scope["__source"], Derivation(Rule(scope["__rule"]), scope["__argnums"])
 
 
 @tagged("derived_result")

@@ -62,7 +62,7 @@ def _refuse_transformed(tensor: Any, path: str) -> None:
         raise _unreadable(path, f"torch is tracing it, and would take the result for a constant. {fix}")
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
         raise _unreadable(path, f"it belongs to a torch.func transform, which cannot follow a kernel. {fix}")
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    if torch._C._is_fwd_grad_enabled() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise _unreadable(path, "it has a tangent, which a kernel loses. Pass its .detach()")
 
 

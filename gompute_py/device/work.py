@@ -66,6 +66,8 @@ class Work(Reader):
     Its methods need `driver.current()`.
     """
 
+    keeps_memory = True  # whether other libraries' arrays must be kept alive until the steps have ended
+
     def __init__(
         self,
         name: str,
@@ -397,7 +399,7 @@ class Work(Reader):
     def _run_steps(self) -> None:
         """Whatever becomes of the steps, memory that is not ours is kept until they have ended."""
         trace, held = self.trace, self.batch.held
-        if not held or self.context.is_host:
+        if not (held and self.keeps_memory) or self.context.is_host:
             return trace.run_steps()
         context, queue = self.context, self.queue
         default = context.default if self.batch.borrowed else None

@@ -52,7 +52,9 @@ class Mode(NamedTuple):
     rule: str = "plan"  # the name of the operation's method
     allocates: bool = False
     waits: bool = True
-    may_copy: bool = False  # whether a call that does not wait may still cast and copy, in scratch memory
+    # Whether it acts as one of torch's own operations. Though it does not wait, it may then cast and copy,
+    # and torch keeps each array's memory for as long as the stream needs it.
+    is_operator: bool = False
 
 
 CALL, RUN, LAUNCH = Mode(allocates=True), Mode(), Mode(waits=False)
@@ -224,9 +226,10 @@ class Dispatcher:
                 queue,
                 recorder=recorder,
                 on_device=on_device,
-                may_copy=mode.may_copy,
+                may_copy=mode.is_operator,
             )
             call.load, call.allocates, call.fits = self.load, mode.allocates, fits
+            call.keeps_memory = not mode.is_operator
             call.find_report = partial(self._find_report, report, trace, mode, arguments)
             return call, rule(call, *arguments)
 

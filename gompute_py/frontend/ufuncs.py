@@ -177,7 +177,7 @@ def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Valu
     if ufunc in _LOGICAL:
         return strong(b.op(_LOGICAL[ufunc], *(truth(b, x) for x in operands)))
     if ufunc is np.isnat or any(map(is_time, operands)):
-        return times.apply(b, ufunc, operands, name)
+        return _with_no_slope(b, times.apply(b, ufunc, operands, name), operands)
     if ufunc is np.logical_not:
         return strong(b.negated(truth(b, *operands)))
     if ufunc in COMPARISONS:
@@ -198,6 +198,16 @@ def apply(b: Builder, ufunc: np.ufunc, *operands: Value, name: str = "") -> Valu
     if ufunc not in _WRAPPING or all(kind.weak for kind in types):
         values = tuple(fitting(b, exact(b, x), dtype) for x, dtype in zip(values, dtypes, strict=False))
     return run_loop(b, loop, values, dtypes)
+
+
+def _with_no_slope(b: Builder, result: Value, operands: tuple[Value, ...]) -> Value:
+    """A float that scales a duration is rounded to a count. The user wrote no step, so it is not one."""
+    floats = [x.node for x in operands if isinstance(x, Scalar) and x.type.kind == "f"]
+    if not (b.is_differentiating and floats and is_time(result)):
+        return result
+    return b.cue(
+        Opaque("it is rounded to a whole duration. Turn the duration into a float first"), result, *floats
+    )
 
 
 def loop_for(ufunc: np.ufunc, kind: str, operands: tuple[Value, ...]) -> Loop | None:
@@ -226,10 +236,17 @@ def _multiplied_power(kind: str, exponent: Any) -> Loop | None:
     if isinstance(exponent, complex) or exponent not in range(lowest, MAX_MULTIPLIED_POWER + 1):
         return None
 
-    def loop(b: Builder, x: Scalar, _: Scalar) -> Value:
+    def multiplied(b: Builder, x: Scalar) -> Value:
         product = x if exponent else convert(b, 1, x.type.dtype)
         for _step in range(abs(int(exponent)) - 1):
             product = apply(b, np.multiply, product, x)
-        return apply(b, np.true_divide, 1, product) if exponent < 0 else product
+        return product
+
+    def loop(b: Builder, x: Scalar, _: Scalar) -> Value:
+        if exponent >= 0:
+            return multiplied(b, x)
+        # The slope of the quotient would be NaN where the product overflows or is zero.
+        quotient = apply(b, np.true_divide, 1, multiplied(b, x))
+        return b.sloped_as(quotient, lambda: multiplied(b, apply(b, np.true_divide, 1, x)))
 
     return loop

@@ -19,6 +19,11 @@ def _squares(a: Any) -> Any:
     return np.abs(a) ** 2 if np.iscomplexobj(a) else a * a
 
 
+def _root(squares: Any) -> Any:
+    """As in torch, the root of a sum of squares has the slope 0 at zero, and not NaN."""
+    return np.where(squares == 0, 0, np.sqrt(squares))
+
+
 def _without_nan(a: Any, value: int) -> Any:
     return np.where(a != a, a.dtype.type(value), a)
 
@@ -48,11 +53,11 @@ def nanvar(a: Any, *, ddof: Any = 0) -> Any:
 
 
 def std(a: Any, *, ddof: Any = 0) -> Any:
-    return np.sqrt(var(a, ddof=ddof))
+    return _root(var(a, ddof=ddof))
 
 
 def nanstd(a: Any, *, ddof: Any = 0) -> Any:
-    return np.sqrt(nanvar(a, ddof=ddof))
+    return _root(nanvar(a, ddof=ddof))
 
 
 def _position(choose: Callable[[Any], Any], a: Any) -> Any:
@@ -80,7 +85,7 @@ def count_nonzero(a: Any, axis: Any = None) -> Any:
 
 
 def norm(x: Any, *, axis: Any = None) -> Any:
-    return np.sqrt(np.sum(_squares(_inexact(x)), axis))
+    return _root(np.sum(_squares(_inexact(x)), axis))
 
 
 def diff(a: Any) -> Any:

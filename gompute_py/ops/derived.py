@@ -17,13 +17,16 @@ from gompute_py.core.derived import DERIVED_FILE, DIVISOR, Derivation, Rule, der
 from gompute_py.core.dtypes import F32, WEAK_INT, DType, ScalarType, parts_of
 from gompute_py.core.locks import COMPILE_LOCK
 from gompute_py.core.numbers import cast_array
-from gompute_py.core.recipes import as_tuple
+from gompute_py.core.params import ParamType
+from gompute_py.core.recipes import as_tuple, unchanged
 from gompute_py.core.spec import Spec, definition_of
 from gompute_py.device.parameters import pack
 from gompute_py.device.reader import Reader
 from gompute_py.dispatch.operation import Operation
 from gompute_py.ir.evaluation import evaluate
 from gompute_py.ops.writing import passed_params, write_function
+
+_OF_ELEMENTS = Rule.GRAD, Rule.VALUE_AND_GRAD, Rule.PULLBACK  # These give a map, even for a reduction.
 
 
 def write_derived(
@@ -37,21 +40,12 @@ def write_derived(
     """Return a derived spec's function. It passes these `inputs` to its source, with every parameter."""
     own = definition_of(source).declaration
     divisor = DIVISOR if DIVISOR in declaration.params.keys() - own.params.keys() else "1"
-    arguments = ["__source", "__rule", "__targets", f"({''.join(f'{name}, ' for name in weights)})", divisor]
+    arguments = ["__source", "__rule", "__argnums", f"({''.join(f'{name}, ' for name in weights)})", divisor]
     result = f"__derived({', '.join([*arguments, *inputs, *passed_params(own)])})"
-    # Bundles record these names.
-    namespace = {"__source": source, "__rule": str(derivation.rule), "__targets": derivation.targets}
-    namespace |= {"__derived": derived_result, "__spread": as_tuple}
-    line = f"return __spread({result})" if in_tuple else f"return {result}"
-    return write_function("derived", DERIVED_FILE, declaration, [line], namespace)
-
-
-def find_derivation(function: FunctionType) -> tuple[KernelSpec, Derivation] | None:
-    """Return the source and the derivation of a function that `write_derived` wrote."""
-    if function.__code__.co_filename != DERIVED_FILE:
-        return None
-    scope = function.__globals__
-    return scope["__source"], Derivation(Rule(scope["__rule"]), scope["__targets"])
+    # A fingerprint records these globals by their names, and not the code.
+    namespace = {"__source": source, "__rule": str(derivation.rule), "__argnums": derivation.targets}
+    namespace |= {"__derived": derived_result, "__arrange": as_tuple if in_tuple else unchanged}
+    return write_function("derived", DERIVED_FILE, declaration, [f"return __arrange({result})"], namespace)
 
 
 class Derivable(Operation):
@@ -62,7 +56,7 @@ class Derivable(Operation):
     @property
     @abstractmethod
     def map_kind(self) -> type[Operation]:
-        """The operation of a derivative, which is a map."""
+        """The class of a map's operation, which this module cannot import."""
 
     @cached_property
     def _derived(self) -> dict[tuple[Derivation, int, int], KernelSpec]:
@@ -84,7 +78,6 @@ class Derivable(Operation):
         return self._derived[key]
 
     def _make_derived(self, derivation: Derivation, count: int, weights: int) -> KernelSpec:
-        self.snapshot()  # A derivative must see the constants that the values came from.
         own, is_value = self.declaration, derivation.rule is Rule.VALUE
         given = enumerate(own.inputs_of(count).items())
         inputs = {name if name.isidentifier() else f"__input{k}": dtype for k, (name, dtype) in given}
@@ -94,7 +87,7 @@ class Derivable(Operation):
         )
         added = {DIVISOR: WEAK_INT} if self.averages and derivation.rule is Rule.PULLBACK else {}
         declaration = Declaration(
-            inputs | dict.fromkeys([*moved, *weighted]),
+            inputs | {name: _exact_dtype(own.params[name]) for name in moved} | dict.fromkeys(weighted),
             {name: kind for name, kind in own.params.items() if name not in moved} | added,
             {name: value for name, value in own.defaults.items() if name not in moved},
             None,
@@ -102,7 +95,7 @@ class Derivable(Operation):
         function = write_derived(self.spec, derivation, declaration, list(inputs), weighted)
         dtypes = list(self._derived_dtypes(derivation, weights))
         options = Options(f"{self.name}.{derivation}", self.block_size, dtypes, {})
-        kind, recipe = (type(self), self.recipe) if is_value else (self.map_kind, None)
+        kind, recipe = (self.map_kind, None) if derivation.rule in _OF_ELEMENTS else (type(self), self.recipe)
         derived = definition_of(spec := KernelSpec(kind, function, options, recipe, declaration))
         owner, suffix = self.bundled_as
         derived.scopes, derived.bundled_as = self.scopes, (owner, f"{suffix}.{derivation}")
@@ -175,6 +168,11 @@ def derivable_of(spec: KernelSpec) -> Derivable:
     operation = definition_of(spec)
     assert isinstance(operation, Derivable)
     return operation
+
+
+def _exact_dtype(kind: ParamType) -> DType | None:
+    """Return the dtype of an integer parameter. As an input, it then refuses a value that might wrap."""
+    return kind.dtype if isinstance(kind, ScalarType) and not kind.weak and kind.kind in "iu" else None
 
 
 def _is_float(kind: Any) -> TypeGuard[ScalarType]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gompute_py.api.specs import KernelSpec, Options, callers_scope, inherit_dtypes
+from gompute_py.api.kernels import Handle
+from gompute_py.api.specs import KernelSpec, Options, callers_scope
 from gompute_py.core.declaration import Declaration, read_signature
 from gompute_py.core.derived import Derivation, Rule
-from gompute_py.core.dtypes import ScalarType
+from gompute_py.core.dtypes import ScalarType, dtype_kind
 from gompute_py.core.numbers import whole_number
 from gompute_py.core.spec import definition_of
 from gompute_py.dispatch.operation import Operation
@@ -37,6 +38,8 @@ def grad(
             the name of an input or a parameter, and must be a real float.
         with_value: Whether the tuple starts with the results themselves, which share the derivatives' work.
     """
+    if isinstance(spec, Handle):
+        raise TypeError(f"g.grad takes a spec, and not the handle {spec!r}. Open a handle on its result")
     source = (
         spec
         if isinstance(spec, KernelSpec)
@@ -54,6 +57,8 @@ def grad(
     if not named:
         raise ValueError("argnums is empty. Name an input or a parameter")
     targets = tuple(_find_target(operation, each) for each in named)
+    if len(set(targets)) < len(targets):
+        raise ValueError(f"argnums names an argument twice, in {argnums!r}. Name each once")
     derivation, own = (
         Derivation(Rule.VALUE_AND_GRAD if with_value else Rule.GRAD, targets),
         operation.declaration,
@@ -64,8 +69,11 @@ def grad(
     function.__defaults__ = tuple(own.defaults[key] for key in own.inputs if key in own.defaults)
     function.__kwdefaults__ = {key: own.defaults[key] for key in own.params if key in own.defaults}
     name = f"{source.__name__}_grad" if name is None else name
+    if dtypes is None:  # The map may also be declared for integers.
+        moved = [k for k, key in enumerate(operation.generic) if list(own.inputs).index(key) in targets]
+        dtypes = [entry for entry in operation.dtypes if all(dtype_kind(entry[k]) == "f" for k in moved)]
     options = Options(name, operation.block_size if block_size is None else block_size, dtypes, {})
-    made = KernelSpec(Map, function, inherit_dtypes(options, source), None, declaration)
+    made = KernelSpec(Map, function, options, None, declaration)
     shown = " and ".join(str(dict(enumerate(own.inputs)).get(target, target)) for target in targets)  # type: ignore[arg-type]
     made.__doc__ = f"The {'value and the ' * with_value}derivative of {source.__name__} for {shown}."
     signature = read_signature(source)

@@ -22,7 +22,7 @@ def kernels(project, monkeypatch):
 
 
 def test_the_fixture_is_the_first_file_of_its_kind():
-    assert hashlib.sha256((FIXTURE / "kernels.gompute").read_bytes()).hexdigest()[:16] == "5a7c9b92d9f40a29"
+    assert hashlib.sha256((FIXTURE / "kernels.gompute").read_bytes()).hexdigest()[:16] == "730fa70fd92cb020"
 
 
 def test_it_verifies(kernels):
@@ -78,6 +78,14 @@ def test_an_edit_makes_the_derivatives_stale(project, capsys):
     assert main(["verify", "kernels", "--cuda", "off", "--hip", "off"]) == 1
     report = "".join(capsys.readouterr())
     assert "is stale: in leaky_slopes" in report and "is stale: in leaky.pullback(0)" in report
+
+
+def test_a_tuple_of_one_argument_is_another_kernel(project):
+    project.write(SOURCE.partition("def squared_error")[0].replace('(0, "slope")', "0"))
+    project.build()
+    project.edit("(leaky, 0)", "(leaky, (0,))")
+    with pytest.warns(g.BrokenBuildWarning, match="stale"):
+        assert type(project.load().leaky_slopes(X)) is tuple
 
 
 def test_a_gpu_says_which_derivative_its_bundle_lacks(project, drivers):

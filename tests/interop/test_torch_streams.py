@@ -5,6 +5,7 @@ import pytest
 
 import gompute_py as g
 from gompute_py.core.derived import Derivation, Rule
+from gompute_py.device.placing import context_for
 from tests.support import assert_same_bits
 
 X = np.linspace(0.5, 2, 24).reshape(2, 3, 4).astype(g.f16)
@@ -69,6 +70,24 @@ def test_a_step_does_not_wait(fill, drivers, gpu, make, count, keywords):
     assert "Launch" in calls and "Synchronize" not in calls and "DtoH" not in calls
     stream.synchronize()
     assert_same_bits(result.to_host(), spec(*arrays, **keywords))
+
+
+class Tensor:
+    """Another library's array, which offers its memory through DLPack."""
+
+    def __init__(self, array):
+        self.shape, self.ndim, self.dtype = array.shape, array.ndim, array.dtype
+        self.__dlpack_device__, self.__dlpack__ = array.__dlpack_device__, array.__dlpack__
+
+
+def test_a_step_leaves_it_to_torch_to_keep_the_memory(fill, gpu):
+    (fill, stream), spec, tensor = fill, g.map(lambda x: x * 2), Tensor(g.to_device(X, gpu))
+    result, loans = fill(spec, tensor), context_for(gpu, 0).pool.loans
+    assert not loans
+    with g.Kernel(spec, gpu) as kernel:  # An ordinary launch does keep it.
+        kernel.launch(tensor, out=result, stream=stream)
+        assert loans
+    assert_same_bits(result.to_host(), X * 2)
 
 
 def test_a_kernel_that_can_raise_waits_to_do_so(fill, gpu):

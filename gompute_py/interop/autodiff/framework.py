@@ -33,7 +33,7 @@ class Framework(ABC):
 
     @abstractmethod
     def divide(self, array: Any, count: Any) -> Any:
-        """Return a quotient in the array's dtype, which need not be able to hold the count."""
+        """Return a quotient by an array of integers, in a dtype that need not be able to hold those."""
 
     def summed(self, array: Any, axes: Sequence[int]) -> Any:
         """Return the sum along some axes, which stay. Given none, torch would sum along all."""

@@ -4,6 +4,8 @@ Compiled code reaches the kernel through a callback to the host.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,6 +29,14 @@ _CALL.multiple_results = True
 
 class _Jax(Framework):
     def apply(self, step: Step, arrays: Sequence[Any]) -> Sequence[Any]:
+        # Under `shard_map`, an array that all devices share must be marked as each one's own. JAX then adds
+        # up its gradients from all of them.
+        varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+        lacking = (tuple(frozenset().union(*varying) - own) for own in varying)
+        arrays = [
+            jax.lax.pcast(x, axes, to="varying") if axes else x
+            for x, axes in zip(arrays, lacking, strict=True)
+        ]
         results: Sequence[Any] = _CALL.bind(*arrays, step=step)
         return results
 
@@ -63,29 +73,27 @@ def call(request: Request) -> Any:
     if not (is_traced or has_number_params(request, jax.Array)):
         return NotImplemented
     step, given = make_step(request, jax.Array)
-    arrays = _with_strong_types(list(given.values()))
+    arrays = list(given.values())
+    # JAX makes an array of each Python number that a transformed function is given, and marks it as weak.
+    if weak := frozenset(k for k, array in enumerate(arrays) if array.weak_type and not array.ndim):
+        step = replace(step, weak=weak)
     return step.results(_JAX, arrays).arrange(_JAX.apply(step, arrays))
-
-
-def _with_strong_types(arrays: list[Any]) -> list[Any]:
-    """JAX has made each Python float an array. It must still take the type of the floats that it meets."""
-    floats = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]
-    numbers = {id(x) for x in floats if x.weak_type and not x.shape}
-    if len(numbers) in (0, len(floats)):
-        return arrays
-    return [x.astype(jnp.result_type(*floats)) if id(x) in numbers else x for x in arrays]
 
 
 def _describe(*arrays: Any, step: Step) -> list[Any]:
     # `jax.grad` only transposes a step of tangents, so asking for its types must not compile it.
     dtypes = step.tangent_types or as_tuple(step.results(_JAX, arrays).dtypes)
     shape = step.geometry(_JAX, [each.shape for each in arrays]).result
-    return [jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype)) for dtype in dtypes]
+    like = arrays[0] if isinstance(arrays[0], jax.core.ShapedArray) else jax.typeof(arrays[0])
+    whole = like.sharding.update(spec=jax.P(*[None] * len(shape)))
+    return [
+        like.update(shape, jax.dtypes.canonicalize_dtype(dtype), False, sharding=whole) for dtype in dtypes
+    ]
 
 
 def _run(step: Step, dtypes: Sequence[DType], *arrays: Any) -> list[Any]:
     """Return a step's results in these dtypes, which are narrower than the kernel's unless x64 is enabled."""
-    inputs, params = step.arguments(arrays)
+    inputs, params = step.arguments(step.with_numbers(arrays))
     results = as_tuple(step.spec(*inputs, **params))
     return [_narrowed(step, result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
@@ -103,7 +111,11 @@ def _narrowed(step: Step, result: Any, dtype: DType) -> Any:
 def _run_now(*arrays: Any, step: Step) -> list[Any]:
     arrays = tuple(map(jnp.asarray, arrays))  # JAX passes on a Python number as it is.
     dtypes = [each.dtype for each in _describe(*arrays, step=step)]
-    return list(map(jnp.asarray, _run(step, dtypes, *arrays)))
+    pinned = set().union(*(array.devices() for array in arrays if array.committed))
+    if len(pinned) > 1:  # A kernel runs on one device, so the shards are gathered on the host.
+        return list(map(jnp.asarray, _run(step, dtypes, *map(np.asarray, arrays))))
+    place = partial(jax.device_put, device=pinned.pop()) if pinned else jnp.asarray
+    return list(map(place, _run(step, dtypes, *map(place, arrays))))
 
 
 def _prepare(step: Step, arrays: Sequence[Any]) -> tuple[list[Any], list[DType], bool]:
@@ -120,7 +132,9 @@ def _run_on_buffers(*arrays: Any, step: Step) -> Any:
     def run(_: Any, buffers: Sequence[Any], *given: Any) -> None:
         outputs, operands = tuple(map(np.asarray, buffers)), list(map(np.asarray, given))
         if are_own:
-            inputs, params = step.arguments(operands)
+            for output in outputs if step.skips_elements else ():
+                output[...] = 0
+            inputs, params = step.arguments(step.with_numbers(operands))
             step.spec(*inputs, out=outputs, **params)
         else:
             for output, result in zip(outputs, _run(step, dtypes, *operands), strict=True):
@@ -156,7 +170,8 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> tuple
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> list[Any]:
-    assert step.tangent_of
+    if not step.tangent_of or any(map(ad.is_undefined_primal, operands[: len(step.tangent_of[0].keys)])):
+        raise TypeError(f"JAX cannot tell that {step} is linear, and so cannot transpose it. Use jax.vjp")
     source, moved = step.tangent_of
     arrays, tangents = list(map(jnp.asarray, operands[: len(source.keys)])), operands[len(source.keys) :]
     wanted = {k: each.aval for k, each in zip(moved, tangents, strict=True) if ad.is_undefined_primal(each)}
@@ -165,7 +180,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> list[An
         jnp.zeros((), jax.dtypes.canonicalize_dtype(dtype)) if type(each) is ad.Zero else each
         for each, dtype in zip(cotangents, dtypes, strict=True)
     ]
-    found = dict(zip(wanted, source.pull_elements(_JAX, arrays, tuple(wanted), weights), strict=True))
+    found = dict(zip(wanted, source.pull(_JAX, arrays, tuple(wanted), weights), strict=True))
     return [
         *[None] * len(arrays),
         *(_JAX.unbroadcast(found[k], wanted[k]) if k in found else None for k in moved),
@@ -176,8 +191,14 @@ def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> 
     moved = [
         each if axis is None else jnp.moveaxis(each, axis, 0) for each, axis in zip(arrays, axes, strict=True)
     ]
+    items = [
+        x if axis is None else jax.core.ShapedArray(x.shape[1:], x.dtype)
+        for x, axis in zip(moved, axes, strict=True)
+    ]
+    dtypes = [each.dtype for each in _describe(*items, step=step)]
+    # A batch of Python numbers is no longer weak, and must not widen the results.
     results = step.batched(_JAX, moved, [axis is not None for axis in axes])
-    return results, [0] * len(results)
+    return [each.astype(dtype) for each, dtype in zip(results, dtypes, strict=True)], [0] * len(results)
 
 
 _CALL.def_impl(_run_now)

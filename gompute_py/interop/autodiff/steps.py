@@ -23,7 +23,6 @@ from gompute_py.ops.derived import Derivable, derivable_of
 _T = TypeVar("_T")
 SCALARS = frozenset({bool, int, float, complex, str, NoneType})
 SYMBOLS: dict[type, type] = {}  # The class of each of torch's symbols, with that of the number it stands for.
-_MAP_OPTIONS = "where", "dtype", "casting"
 _MAX_REMEMBERED = 64
 
 
@@ -70,6 +69,7 @@ class Step:
     # A step that gives tangents is linear in its last arrays, which are the tangents of another step's.
     tangent_of: "tuple[Step, tuple[int, ...]] | None" = None
     tangent_types: tuple[DType, ...] = ()  # the dtypes that the framework wants its results to have
+    weak: frozenset[int] = frozenset()  # the arrays that are 0-d, and stand for Python numbers
     memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -87,6 +87,11 @@ class Step:
     def reduces(self) -> bool:
         return "axis" in self.operation.options
 
+    @property
+    def skips_elements(self) -> bool:
+        """Whether a call with `out=` leaves some of it as it was. Its results there must be zeros."""
+        return "where" in self.fixed and not self.reduces
+
     @cached_property
     def _keywords(self) -> dict[str, Any] | None:
         """The call's keywords, if the arrays are exactly its inputs, as they mostly are."""
@@ -101,6 +106,10 @@ class Step:
         values.update(zip(self.keys, arrays, strict=True))
         return tuple(map(values.pop, range(self.input_count))), values
 
+    def with_numbers(self, arrays: Sequence[Any]) -> list[Any]:
+        """Return arrays that have data, with a Python number for each one that is weak."""
+        return [array.item() if k in self.weak else array for k, array in enumerate(arrays)]
+
     # Results.
 
     def results(self, xp: Framework, arrays: Sequence[Any]) -> Results:
@@ -109,7 +118,10 @@ class Step:
         def work_out() -> Results:
             fixed = {key: SYMBOLS[type(x)](1) if type(x) in SYMBOLS else x for key, x in self.fixed.items()}
             samples = [np.zeros((1,) * array.ndim, xp.dtype_of(array)) for array in arrays]
-            operation, (inputs, params) = self.operation, replace(self, fixed=fixed).arguments(samples)
+            operation, (inputs, params) = (
+                self.operation,
+                replace(self, fixed=fixed).arguments(self.with_numbers(samples)),
+            )
             signature = replace(operation.bind(Reader(), inputs, None, params).signature, form="")
             can_fail = any(entry.interface.can_fail for entry in operation.entries(signature))
             return Results(operation.delivered_dtypes(signature, False, params), can_fail)
@@ -118,12 +130,12 @@ class Step:
         return remembered(memory, (key, *[array.dtype for array in arrays]), work_out)
 
     @cached_property
-    def _types(self) -> tuple[dict[Any, Any], Hashable]:
+    def _types(self) -> tuple[dict[Any, Any], Any]:
         """Where its results are remembered. Steps that differ only in a float's value share them."""
         if not SCALARS.issuperset(map(type, self.fixed.values())):
             return self.memory, "results"
         kinds: Any = ((key, type(x), type(x) is float or x) for key, x in self.fixed.items())
-        return self.operation.memory, (self.keys, *kinds)
+        return self.operation.memory, (self.keys, self.weak, *kinds)
 
     def geometry(self, xp: Framework, shapes: Sequence[Shape]) -> Geometry:
         """Return the shapes of a call, given those of its arrays."""
@@ -164,10 +176,19 @@ class Step:
             padded = (size, *[1] * (len(geometry.shape) - len(shape)), *shape)
             if has_batch[k]:
                 arrays[k] = arrays[k].reshape(padded)
-            elif self.reduces and k == 0 and "where" in self.keys:  # The mask may not add an axis of its own.
+            elif (
+                self.reduces and k == 0 and "where" in self.keys and k not in self.weak
+            ):  # The mask may not add an axis of its own.
                 arrays[k] = xp.broadcast_to(arrays[k], padded)
-        along = {"axis": tuple(k + 1 for k in geometry.along)}
-        return xp.apply(replace(self, fixed=self.fixed | along) if self.reduces else self, arrays)
+        weak = frozenset(k for k in self.weak if not has_batch[k])
+        along = {"axis": tuple(k + 1 for k in geometry.along)} if self.reduces else {}
+        return xp.apply(self._with(along, weak), arrays)
+
+    def _with(self, options: dict[str, Any], weak: frozenset[int]) -> "Step":
+        if not options and weak == self.weak:
+            return self
+        source = self.tangent_of and (self.tangent_of[0]._with(options, weak), self.tangent_of[1])  # noqa: SLF001
+        return replace(self, fixed=self.fixed | options, weak=weak, tangent_of=source)
 
     def _refuse_tables(self, chosen: Sequence[int], fault: str) -> None:
         for k in chosen:
@@ -185,16 +206,16 @@ class Step:
             raise TypeError(f"{self} has no derivative for complex numbers. Pass and return their two parts")
 
     def _derived(self, rule: Rule, targets: tuple[Any, ...], weights: int, divisor: Any = 1) -> "Step":
-        """Return the step of a derivative of the elements, whose weights follow this step's arrays."""
+        """Return the step of a derivative, whose weights follow this step's arrays."""
 
         def work_out() -> Step:
-            count, options = self.input_count, self.operation.options
-            fixed = {key: x for key, x in self.fixed.items() if key not in options or key in _MAP_OPTIONS}
+            dropped = {"axis", "keepdims"} & set(self.operation.options) if rule is Rule.PULLBACK else ()
+            count, fixed = self.input_count, {key: x for key, x in self.fixed.items() if key not in dropped}
             added = range(count, count + weights)
             spec = self.operation.derive(Derivation(rule, targets), count, weights)
             if DIVISOR in derivable_of(spec).declaration.params:
                 fixed.setdefault(DIVISOR, divisor)
-            return Step(spec, fixed | dict.fromkeys(added), (*self.keys, *added))
+            return Step(spec, fixed | dict.fromkeys(added), (*self.keys, *added), weak=self.weak)
 
         return remembered(self.memory, (rule, targets, weights, divisor), work_out)
 
@@ -208,60 +229,37 @@ class Step:
     ) -> Sequence[Any]:
         """Return the tangent of each result, given those of the moved arrays."""
         step = self._derived(Rule.PUSHFORWARD, tuple(self.keys[k] for k in moved), len(moved))
-        results = xp.apply(
-            replace(step, tangent_of=(self, moved), tangent_types=dtypes), [*arrays, *tangents]
-        )
-        if not self.reduces:
-            return results
-        geometry = self.geometry(xp, [array.shape for array in arrays])
-        # The division comes first, since a sum of 16-bit floats may overflow where their mean does not.
-        shares = (self._share(xp, arrays, geometry, each) for each in results)
-        return [xp.summed(each, geometry.along).reshape(geometry.result) for each in shares]
+        return xp.apply(replace(step, tangent_of=(self, moved), tangent_types=dtypes), [*arrays, *tangents])
 
     def pull(
         self, xp: Framework, arrays: Sequence[Any], moved: tuple[int, ...], gradients: Sequence[Any]
     ) -> list[Any]:
-        """Return the gradient of each moved array, given that of each result. One that is zero may be 0-d."""
-        if not self.reduces:
-            return self.pull_elements(xp, arrays, moved, gradients)
-        geometry = self.geometry(xp, [array.shape for array in arrays])
-        weights = [each.reshape(geometry.kept) if each.ndim else each for each in gradients]
-        if "where" not in self.fixed:
-            return self.pull_elements(xp, arrays, moved, weights, geometry.length)
-        return self.pull_elements(xp, arrays, moved, [self._share(xp, arrays, geometry, w) for w in weights])
+        """Return the gradient of each element of each moved array, given the gradient of each result.
 
-    def pull_elements(
-        self,
-        xp: Framework,
-        arrays: Sequence[Any],
-        moved: tuple[int, ...],
-        weights: Sequence[Any],
-        divisor: Any = 1,
-    ) -> list[Any]:
-        """Return the gradient of each moved array, given those of the function's results for each element.
-
-        A mean's kernel first divides those by the `divisor`.
+        A gradient that is zero may be 0-d.
         """
+        divisor = 1  # A mean's kernel divides its weights by this.
+        if self.reduces:
+            geometry = self.geometry(xp, [array.shape for array in arrays])
+            gradients = [each.reshape(geometry.kept) if each.ndim else each for each in gradients]
+            mask = arrays[self.keys.index("where")] if "where" in self.keys else self.fixed.get("where")
+            if mask is None or mask is True:
+                divisor = geometry.length
+            elif self.operation.averages:
+                counts = xp.summed(xp.broadcast_to(mask, geometry.shape), geometry.along)
+                gradients = [xp.divide(each, counts + (counts == 0)) for each in gradients]
         wanted: tuple[Any, ...] = tuple([self.keys[k] for k in moved])
         targets = self.operation.bundled_targets(wanted)
         if targets != wanted and not self._are_floats(xp, arrays, targets):
             targets = wanted
-        results = xp.apply(self._derived(Rule.PULLBACK, targets, len(weights), divisor), [*arrays, *weights])
+        results = xp.apply(
+            self._derived(Rule.PULLBACK, targets, len(gradients), divisor), [*arrays, *gradients]
+        )
         return [results[targets.index(key)] for key in wanted]
 
     def _are_floats(self, xp: Framework, arrays: Sequence[Any], inputs: Sequence[int]) -> bool:
         own = {key: xp.dtype_of(array) for key, array in zip(self.keys, arrays, strict=True)}
         return all(dtype_kind(own[k]) == "f" if k in own else type(self.fixed[k]) is float for k in inputs)
-
-    def _share(self, xp: Framework, arrays: Sequence[Any], geometry: Geometry, values: Any) -> Any:
-        """Return values over the number of elements in each mean. They have all the axes, or none."""
-        if not self.operation.averages:
-            return values
-        mask = arrays[self.keys.index("where")] if "where" in self.keys else self.fixed.get("where")
-        if mask is None or mask is True:
-            return xp.divide(values, geometry.length)
-        counts = xp.summed(xp.broadcast_to(mask, geometry.shape), geometry.along)
-        return xp.divide(values, counts + (counts == 0))
 
 
 def no_derivative(spec: KernelSpec, fix: str) -> TypeError:

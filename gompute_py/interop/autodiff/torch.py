@@ -30,7 +30,8 @@ def call(request: Request) -> Any:
     if torch._C._is_tracing():
         return NotImplemented  # The ordinary checks refuse `torch.jit.trace`, which cannot hold the operator.
     values = request.arguments
-    tensors = [x for x in (*values.values(), *as_tuple(request.out)) if isinstance(x, torch.Tensor)]
+    given = *(request.operation.declaration.defaults | values).values(), *as_tuple(request.out)
+    tensors = [x for x in given if isinstance(x, torch.Tensor)]
     needs_gradient = not is_transformed() and is_differentiated(tensors)
     is_recorded = needs_gradient or is_transformed() or is_traced(tensors)
     is_returned = request.out is None and request.method is None
@@ -53,7 +54,7 @@ def call(request: Request) -> Any:
 def _call_as_step(request: Request, needs_gradient: bool) -> Any:
     step, given = make_step(request, torch.Tensor)
     results = step.results(TORCH, tensors := list(given.values()))
-    if needs_gradient and can_record(request, step):
+    if needs_gradient and can_record(request):
         return run_and_record(request, step, list(given), results)
     return results.arrange(TORCH.apply(step, tensors))
 

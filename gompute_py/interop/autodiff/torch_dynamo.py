@@ -20,7 +20,9 @@ _SPECS: WeakValueDictionary[int, KernelSpec] = WeakValueDictionary()
 def _is_traceable(owner: Any) -> bool:
     spec = runner_of(owner).opening.spec if isinstance(owner, Handle) else owner
     _SPECS[id(owner)] = spec
-    return bool(definition_of(spec).is_traceable)
+    # A graph would keep a default that is an array as it is now, or take a tensor for a fake one.
+    operation = definition_of(spec)
+    return bool(operation.is_traceable and _is_plain(tuple(operation.declaration.defaults.values())))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

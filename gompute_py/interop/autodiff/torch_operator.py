@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from gompute_py.core.dtypes import I64, fits
@@ -67,10 +68,20 @@ def _is_literal(value: Any) -> bool:
     """Return whether a value's repr says all that there is to it."""
     if type(value) is tuple:
         return all(map(_is_literal, value))
-    return type(value) in SCALARS
+    return type(value) in SCALARS or isinstance(value, np.number)
+
+
+def is_forward_mode() -> bool:
+    """Return whether tensors may have tangents now. Inside an `autograd.Function` they have none."""
+    return bool(torch.autograd.forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled())
 
 
 def _run(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    if is_forward_mode():  # torch has already taken the tangents away, and would take the result's for zero.
+        raise TypeError(
+            f"{find_step(step, numbers)}: forward mode cannot pass through a kernel in a traced graph. "
+            "Call the model itself"
+        )
     return _TENSORS.fill(find_step(step, numbers), tensors)
 
 
@@ -78,5 +89,8 @@ def _fake(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any
     return _TENSORS.new_results(find_step(step, numbers), tensors)
 
 
-OPERATOR = torch.library.custom_op("gompute::call", _run, mutates_args=(), schema=_SCHEMA)
+# A kernel may have to load its code or to report a fault, and both wait, which a CUDA graph cannot.
+OPERATOR = torch.library.custom_op(
+    "gompute::call", _run, mutates_args=(), schema=_SCHEMA, tags=[torch.Tag.cudagraph_unsafe]
+)
 OPERATOR.register_fake(_fake)

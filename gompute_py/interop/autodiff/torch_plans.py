@@ -20,7 +20,7 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _apply = super(torch.autograd.Function, InMemory).apply
 
 
-def can_record(request: Request, step: Step) -> bool:
+def can_record(request: Request) -> bool:
     """Return whether a call is one that a plan can tell from all others by a few cheap guards."""
     return (
         request.function is request.spec
@@ -30,7 +30,7 @@ def can_record(request: Request, step: Step) -> bool:
         and all(map(_is_simple, request.arguments.values()))
         and all(
             name in request.params or type(x) in SCALARS
-            for name, x in step.operation.declaration.defaults.items()
+            for name, x in request.operation.declaration.defaults.items()
         )
     )
 

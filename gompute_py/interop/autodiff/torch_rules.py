@@ -36,7 +36,7 @@ def is_differentiated(tensors: Sequence[Any]) -> bool:
     if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
         return True
     forward = torch.autograd.forward_ad
-    return forward._current_level >= 0 and any(
+    return torch_operator.is_forward_mode() and any(
         forward.unpack_dual(each).tangent is not None for each in tensors
     )
 

@@ -15,7 +15,7 @@ from gompute_py.dispatch.dispatcher import Mode
 from gompute_py.interop.autodiff.framework import Framework, Shape
 from gompute_py.interop.autodiff.steps import Step
 
-_QUEUED = Mode(waits=False, may_copy=True)
+_QUEUED = Mode(waits=False, is_operator=True)
 _is_on_host = attrgetter("is_cpu")
 _OUR_TYPES = {getattr(torch, dtype.name): dtype for dtype in ELEMENT_TYPES}
 
@@ -44,11 +44,8 @@ class Tensors(Framework):
             raise ValueError(str(error)) from None
 
     def divide(self, array: Any, count: Any) -> Any:
-        if isinstance(count, torch.Tensor):
-            return (array.to(torch.promote_types(array.dtype, torch.float32)) / count.to(array.device)).to(
-                array.dtype
-            )
-        return array / count if array.is_floating_point() else array
+        wide = array.to(torch.promote_types(array.dtype, torch.float32))
+        return (wide / count.to(array.device)).to(array.dtype)
 
     def new_results(self, step: Step, tensors: Sequence[Any]) -> list[Any]:
         """Return empty results, laid out as the first tensor of their shape is. A fake call's must match."""
@@ -64,6 +61,8 @@ class Tensors(Framework):
         tensors = list(map(_plain, tensors))
         inputs, params = step.arguments(tensors)
         outputs = self.new_results(step, tensors)
+        for output in outputs if step.skips_elements else ():
+            output.zero_()
         stream = current_stream(outputs[0])
         # Nobody would ask for the fault of a kernel that was only queued.
         if stream is None or step.results(self, tensors).can_fail:

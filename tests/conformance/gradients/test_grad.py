@@ -13,6 +13,7 @@ from tests.conformance.gradients.kernels import branching, mish, newton_root
 from tests.support import assert_same_bits, run
 
 X, Y = np.array([0.25, 0.75, 1.5, 4.0, 9.0]), np.array([[0.5], [3.0]])
+HOUR = np.timedelta64(3600, "s")
 INF, NAN = math.inf, math.nan
 
 
@@ -85,6 +86,9 @@ KINKS = [
     (lambda x, y: np.floor(x) + np.sign(y) + x // 2 + round(y) + int(x), 2, 0, 0, 0),
     (lambda x, y: np.nextafter(x, y), 1, 2, 1, 0),
     (lambda x, y: np.logaddexp(x, y), -INF, 0, 0, 1),
+    (lambda x, y: np.linalg.norm(np.array([x, y])) + np.array([x, y]).std(), 0, 0, 0, 0),
+    (lambda x, y: x**-2, 0, 0, -INF, 0),
+    (lambda x, y: x**-12, 1e30, 0, 0, 0),
     # torch gives NaN for these two.
     (lambda x, y: np.hypot(x, y), 0, 0, 0, 0),
     (lambda x, y: np.logaddexp(x, y), -INF, -INF, 0.5, 0.5),
@@ -218,6 +222,30 @@ def test_it_pickles_and_shows_its_signature():
     assert g.grad(branching, (1, "k")).__doc__ == "The derivative of branching for y and k."
 
 
+GAIN = 2.0
+
+
+def test_a_map_and_its_derivative_see_the_same_constants(monkeypatch):
+    spec = g.map(lambda x: GAIN * x)
+    assert g.grad(spec)(1.0) == 2
+    monkeypatch.setitem(globals(), "GAIN", 5.0)
+    assert spec(1.0) == 2
+
+
+def test_a_fault_in_a_constant_can_be_mended(monkeypatch):
+    spec = g.grad(lambda x: GAIN * x)
+    monkeypatch.setitem(globals(), "GAIN", "two")
+    with pytest.raises(g.CompileError):
+        spec(1.0)
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    assert spec(1.0) == 2
+
+
+def test_it_inherits_only_the_dtypes_that_have_a_derivative():
+    spec = g.map(lambda x, n: x * n, dtypes=[g.i32, (g.f32, g.i32)])
+    assert "f32" in g.grad(spec).inspect()
+
+
 def annotated(n: g.i32, x, *, steps: int = 1, table: g.Array[g.f32] = None):
     return n * x
 
@@ -236,6 +264,7 @@ def annotated(n: g.i32, x, *, steps: int = 1, table: g.Array[g.f32] = None):
         (annotated, "table", TypeError, "no derivative for table"),
         (annotated, 2, ValueError, "has 2 inputs"),
         (annotated, "z", ValueError, "has no argument 'z'"),
+        (annotated, (1, "x"), ValueError, "names an argument twice"),
         (annotated, (), ValueError, "is empty"),
         (annotated, 1.0, TypeError, "argnums"),
     ],
@@ -260,6 +289,7 @@ def fast_inverse_root(x):
         (lambda x: x * 1j, X, "a result of type c128 has no derivative"),
         (fast_inverse_root, X, r"in fast_inverse_root\n.*\n.*computed from the bits of a float"),
         (lambda x: float(x.view(np.uint16)), X.astype(g.f16), "computed from the bits of a float"),
+        (lambda x: HOUR * x / HOUR, X, "rounded to a whole duration"),
         (lambda x: np.sqrt(x + 1j).real, X, "comes from the complex sqrt"),
     ],
 )

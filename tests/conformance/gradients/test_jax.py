@@ -5,7 +5,7 @@ import pytest
 
 import gompute_py as g
 from tests.conformance.gradients.kernels import average, branching, cubic, mish, relu, total
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, run_python
 
 RNG = np.random.default_rng(0)
 X, Y, K = (RNG.uniform(0.5, 1.5, shape) for shape in ((3, 4), 4, ()))
@@ -79,6 +79,50 @@ def test_a_branch_that_is_not_taken_gives_no_nan(jax, jnp):
     root = g.map(lambda v: np.sqrt(v))
     for function in (lambda v: jnp.sqrt(relu(v)), lambda v: jnp.where(v > 0, root(v), 0)):
         assert jax.vmap(jax.grad(function))(jnp.array([-1.0, 4.0])).tolist() == [0, 0.25]
+
+
+def test_a_mask_leaves_zeros_in_compiled_code(jax, jnp):
+    def masked(x):
+        x = jnp.exp(x) + 1  # It leaves a buffer that XLA can reuse.
+        return (mish(x, where=x > 4) + total(x, x * 2, where=x > 4)).sum()
+
+    x = jnp.linspace(0, 2, 999)
+    for found, expected in zip(
+        jax.jit(jax.value_and_grad(masked))(x), jax.value_and_grad(masked)(x), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_a_python_number_stays_weak(jax, jnp):
+    def declared(v: g.f32, k: g.f32):
+        return v * k
+
+    product, ones = g.map(lambda a, b: a * b), jnp.ones(2, g.f16)
+    assert jax.jit(g.map(declared))(ones, 1e5).tolist() == [1e5, 1e5]
+    for found, expected in [
+        (jax.jit(product)(ones, 2), [2, 2]),
+        (jax.lax.fori_loop(1, 4, lambda i, carry: product(carry, i), ones), [6, 6]),
+        (jax.vmap(product, (None, 0))(ones[0], jnp.full(2, 1.5)), [1.5, 1.5]),
+    ]:
+        assert (found.dtype, found.tolist()) == (g.f16, expected)
+    assert jax.grad(lambda k: product(ones, k).sum().astype(g.f32))(3.0) == 2
+
+
+def test_a_gradient_adds_up_over_devices(jnp):
+    script = """
+        import gompute_py as g, jax, jax.numpy as jnp
+        spec, x = g.map(lambda a, b: a * b * b), jnp.arange(1.0, 5)
+        mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
+        total = lambda v, k: jax.lax.psum(spec(v, k).sum(), "i")
+        spread = jax.shard_map(total, mesh=mesh, in_specs=(jax.P("i"), jax.P()), out_specs=jax.P())
+        for transform in (jax.jit, lambda function: function):
+            by_x, by_k = transform(jax.grad(spread, (0, 1)))(x, jnp.float32(2))
+            assert (by_x.tolist(), by_k) == ([4] * 4, 40)
+        slopes = jax.grad(g.sum(lambda v: v * v))
+        assert slopes(jax.device_put(x, jax.NamedSharding(mesh, jax.P("i")))).tolist() == [2, 4, 6, 8]
+        assert slopes(jax.device_put(x, jax.devices()[1])).devices() == {jax.devices()[1]}
+    """
+    run_python(script, {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"})
 
 
 def test_integers_beside_floats(jax, jnp):

@@ -143,6 +143,7 @@ def test_the_backward_pass_sees_the_constants_of_the_forward_pass(torch, monkeyp
     assert torch.autograd.grad(y, x)[0].tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")  # `linearize` gives it for any function
 def test_torch_func(torch, rand, close):
     func, x, y, native = torch.func, rand(3, 4), rand(4), torch.nn.functional.mish
     close(torch.vmap(mish, 1)(x), native(x).T)
@@ -150,6 +151,9 @@ def test_torch_func(torch, rand, close):
     for first in (func.jacfwd, func.jacrev):
         for second in (func.jacfwd, func.jacrev):
             close(second(first(mish))(y), func.hessian(native)(y))
+    for spec, reduce in ((total, torch.sum), (average, torch.mean)):
+        close(func.jacfwd(func.jacfwd(spec))(y, x), func.hessian(lambda v, f=reduce: f(cubic(v, x)))(y))
+    close(func.linearize(mish, y.detach())[1](y), func.jvp(native, (y,), (y,))[1])
     close(torch.vmap(average, (0, None))(x, y), cubic(x, y).mean(1))
     close(torch.vmap(lambda v: total(x, v, axis=0))(y), cubic(x[..., None], y).sum(0).T)
     close(torch.vmap(lambda mask: g.sum()(y, where=mask))(x > 1), (y * (x > 1)).sum(1))
@@ -173,6 +177,34 @@ def test_torch_compile_takes_the_whole_graph(torch, rand, close, backend_name):
         results = [function(*inputs, gain) for function in (compiled, model)]
         close(*results)
         close(*(torch.autograd.grad(result, inputs) for result in results))
+
+
+def test_a_mask_leaves_zeros_in_a_compiled_graph(torch, rand, close, monkeypatch):
+    def masked(x):
+        return mish(x, where=x > 1) + total(x, x * 2, where=x > 1)
+
+    x, empty = rand(8), torch.empty
+    torch.compiler.reset()
+    compiled, expected = torch.compile(masked, fullgraph=True, backend="aot_eager"), masked(x)
+    torch.autograd.grad(compiled(x).sum(), x)
+    monkeypatch.setattr(torch, "empty", lambda *shape, **options: empty(*shape, **options).fill_(7))
+    close(found := compiled(x), expected)
+    close(*(torch.autograd.grad(each.sum(), x) for each in (found, expected)))
+
+
+def test_a_default_may_be_an_array_or_a_parameter(torch):
+    table, gain, x = (
+        np.array([2], g.f32),
+        torch.tensor(3.0, requires_grad=True),
+        torch.ones(2, requires_grad=True),
+    )
+    spec = g.map(lambda v, *, t=table, k=gain: v * t[0] * k)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda v: spec(v), backend="eager")
+    for value in (2, 5, 7):
+        table[0] = value
+        assert torch.autograd.grad(compiled(x).sum(), gain)[0] == 2 * value
+    assert torch.autograd.grad(g.map(lambda v, *, k=gain: v * k)(x.detach()).sum(), gain)[0] == 2
 
 
 def test_a_compiled_graph_tells_kernels_apart_and_takes_a_changing_integer(torch, close):
@@ -203,6 +235,8 @@ def test_an_exported_module_trains(torch, close):
     for each in (model, exported):
         each(x).sum().backward()
         close(each.k.grad, (x * x).sum())
+    with pytest.raises(TypeError, match="forward mode cannot pass through"):
+        torch.func.jvp(torch.func.functionalize(mish), (x,), (x,))
     assert mish(x.to("meta")).shape == (2,)
 
 
@@ -275,6 +309,9 @@ def test_a_gradient_that_cannot_be_given_is_an_error(torch, call, message):
 
 
 def test_a_bad_call_and_a_kernels_exception_are_raised_as_usual(torch, rand):
+    def narrow(v, *, n: g.u8):
+        return v * n
+
     def checked(v):
         if v < 0:
             raise ValueError("not positive")
@@ -283,6 +320,8 @@ def test_a_bad_call_and_a_kernels_exception_are_raised_as_usual(torch, rand):
     x = rand(3)
     with pytest.raises(ValueError, match="do not broadcast"):
         total(x, rand(4))
+    with pytest.raises(TypeError, match="u8"):
+        g.map(narrow)(x, n=torch.tensor(300))
     with pytest.raises(TypeError, match="takes 2 inputs"):
         branching(x)
     with pytest.raises(ValueError, match="not positive"):
