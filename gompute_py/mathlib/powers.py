@@ -22,6 +22,7 @@ from gompute_py.mathlib.formats import (
     fraction_bits,
     fraction_mask,
     from_bits,
+    in_any_lane,
     like,
     per_type,
     rarely,
@@ -32,7 +33,7 @@ from gompute_py.mathlib.logarithm import precise_log
 
 def power(x: Real, y: Real) -> Real:
     """Return a power. A square is a product, as in NumPy, so a parameter of 2 costs what the literal does."""
-    return x * x if y == 2 else _general_power(x, y)
+    return np.where(y == 2, x * x, _general_power(x, y)) if in_any_lane(y != 2) else x * x
 
 
 def _general_power(x: Real, y: Real) -> Real:

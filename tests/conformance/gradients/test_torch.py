@@ -89,9 +89,13 @@ def test_the_backward_pass_saves_only_the_inputs_and_has_the_bits_of_grad(torch,
     assert [each.data_ptr() for each in saved] == [x.data_ptr()] * 3
 
 
-def test_a_repeated_call_notices_each_change(torch, rand, close):
+def test_a_repeated_call_takes_a_plan_and_notices_each_change(torch, rand, close, monkeypatch):
     scale, x = g.map(lambda x, y, *, k=1.0: x * y * k), rand(3)
-    for _ in range(3):
+    assert scale(x, x, k=2.0).requires_grad
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "gompute_py.interop.autodiff.torch.make_step", lambda *_: pytest.fail("no plan took it")
+        )
         assert scale(x, x, k=2.0).requires_grad
     close(scale(x, x, k=3.0), 3 * x * x)
     close(scale(x, x, k=x[0]), x[0] * x * x)
