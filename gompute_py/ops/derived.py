@@ -81,10 +81,8 @@ class Derivable(Operation):
         own, is_value = self.declaration, derivation.rule is Rule.VALUE
         given = enumerate(own.inputs_of(count).items())
         inputs = {name if name.isidentifier() else f"__input{k}": dtype for k, (name, dtype) in given}
-        weighted, moved = (
-            [f"__weight{count + k}" for k in range(weights)],
-            list(map(str, derivation.targets)) * is_value,
-        )
+        weighted = [f"__weight{count + k}" for k in range(weights)]
+        moved = list(map(str, derivation.targets)) if is_value else []
         added = {DIVISOR: WEAK_INT} if self.averages and derivation.rule is Rule.PULLBACK else {}
         declaration = Declaration(
             inputs | {name: _exact_dtype(own.params[name]) for name in moved} | dict.fromkeys(weighted),
@@ -132,10 +130,8 @@ class Derivable(Operation):
             specs.append(self.derive(Derivation(Rule.PULLBACK, inputs), count, len(results)))
         if params := tuple(name for name in self.declaration.params if name in targets):
             forward = self.derive(Derivation(Rule.VALUE, params), count)
-            specs += (
-                forward,
-                *derivable_of(forward).training_specs([*inputs, *range(count, count + len(params))]),
-            )
+            positions = [*inputs, *range(count, count + len(params))]
+            specs += [forward, *derivable_of(forward).training_specs(positions)]
         return specs
 
     @cached_property

@@ -44,21 +44,12 @@ def _take_apart(request: Request, cls: type[Any]) -> tuple[Step, list[Key]]:
     A parameter that is a 0-d array becomes an input. It can then have a gradient and a batch axis, and the
     host need not wait for a GPU to read it.
     """
-    spec, count, declared, options = (
-        request.spec,
-        len(request.inputs),
-        request.operation.declaration,
-        request.options,
-    )
+    spec, count = request.spec, len(request.inputs)
+    declared, options = request.operation.declaration, request.options
     check_names(request.name, declared, count, {k: x for k, x in request.params.items() if k not in options})
-    given = request.arguments | {
-        name: x
-        for name, x in declared.defaults.items()
-        if name in declared.params and name not in request.params
-    }
-    if moved := tuple(
-        name for name in declared.params if isinstance(given[name], cls) and not given[name].ndim
-    ):
+    given = {name: x for name, x in declared.defaults.items() if name in declared.params} | request.arguments
+    moved = tuple(name for name in declared.params if isinstance(given[name], cls) and not given[name].ndim)
+    if moved:
         spec = derivable_of(spec).derive(Derivation(Rule.VALUE, moved), count)
     keys = {key: count + moved.index(key) if key in moved else key for key in given}
     places = [

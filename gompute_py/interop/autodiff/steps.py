@@ -118,10 +118,8 @@ class Step:
         def work_out() -> Results:
             fixed = {key: SYMBOLS[type(x)](1) if type(x) in SYMBOLS else x for key, x in self.fixed.items()}
             samples = [np.zeros((1,) * array.ndim, xp.dtype_of(array)) for array in arrays]
-            operation, (inputs, params) = (
-                self.operation,
-                replace(self, fixed=fixed).arguments(self.with_numbers(samples)),
-            )
+            inputs, params = replace(self, fixed=fixed).arguments(self.with_numbers(samples))
+            operation = self.operation
             signature = replace(operation.bind(Reader(), inputs, None, params).signature, form="")
             can_fail = any(entry.interface.can_fail for entry in operation.entries(signature))
             return Results(operation.delivered_dtypes(signature, False, params), can_fail)
@@ -167,18 +165,17 @@ class Step:
             [k for k, is_batch in enumerate(has_batch) if is_batch], "cannot have a batch axis"
         )
         shapes = [array.shape[is_batch:] for array, is_batch in zip(arrays, has_batch, strict=True)]
-        geometry, size, arrays = (
-            self.geometry(xp, shapes),
-            arrays[has_batch.index(True)].shape[0],
-            list(arrays),
+        geometry, size = self.geometry(xp, shapes), arrays[has_batch.index(True)].shape[0]
+        # The axes of a reduction are those of its own inputs, so a mask or a tangent may not add one alone.
+        first_needs_batch = (
+            self.reduces and bool("where" in self.keys or self.tangent_of) and 0 not in self.weak
         )
+        arrays = list(arrays)
         for k, shape in enumerate(shapes):
             padded = (size, *[1] * (len(geometry.shape) - len(shape)), *shape)
             if has_batch[k]:
                 arrays[k] = arrays[k].reshape(padded)
-            elif (
-                self.reduces and k == 0 and "where" in self.keys and k not in self.weak
-            ):  # The mask may not add an axis of its own.
+            elif k == 0 and first_needs_batch:
                 arrays[k] = xp.broadcast_to(arrays[k], padded)
         weak = frozenset(k for k in self.weak if not has_batch[k])
         along = {"axis": tuple(k + 1 for k in geometry.along)} if self.reduces else {}

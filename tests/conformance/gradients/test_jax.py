@@ -75,6 +75,15 @@ def test_transformations_compose(jax, jnp):
     assert jax.vmap(g.max(), 1)(jnp.asarray(X, g.f32)).tolist() == X.astype(g.f32).max(0).tolist()
 
 
+def test_a_batch_of_tangents_can_be_transposed(jax, jnp):
+    x, seeds = jnp.asarray(X, g.f32), jnp.arange(6.0).reshape(2, 3)
+    found = []
+    for function in (lambda v: average(v, 0.5, axis=1), lambda v: cubic(v, 0.5).mean(1)):
+        pushed = jax.vmap(jax.linearize(function, x)[1])
+        found += jax.linear_transpose(pushed, jnp.stack([x, x]))(seeds)
+    np.testing.assert_allclose(*found, rtol=1e-5, atol=1e-7)
+
+
 def test_a_branch_that_is_not_taken_gives_no_nan(jax, jnp):
     root = g.map(lambda v: np.sqrt(v))
     for function in (lambda v: jnp.sqrt(relu(v)), lambda v: jnp.where(v > 0, root(v), 0)):
