@@ -1,6 +1,5 @@
 """Element types, and NumPy 2's rule for promoting strong and weak ones."""
 
-import sys
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,8 +47,9 @@ def bfloat16() -> DType:
 
 
 def is_bfloat16_class(value: object) -> bool:
-    """Return whether a value is `g.bf16`. Whoever holds that class has imported ml_dtypes."""
-    return isinstance(value, type) and value is getattr(sys.modules.get("ml_dtypes"), "bfloat16", None)
+    """Return whether a value is `g.bf16`, with no import of ml_dtypes."""
+    # A kernel's snapshot follows `g.Random` and `g.fma` to this code, so it must not name `sys.modules`.
+    return isinstance(value, type) and (value.__name__, value.__module__) == ("bfloat16", "ml_dtypes")
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -172,9 +172,9 @@ def test_a_torch_tensor_is_read_and_written_in_place(torch):
     tensor = torch.arange(6.0).reshape(2, 3).T
     subtract(tensor, 1, out=tensor)
     assert tensor.tolist() == [[-1, 2], [0, 3], [1, 4]]
-    for bad in (torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.float8_e4m3fn)):
-        with pytest.raises(TypeError, match="a cannot be read as an array"):
-            subtract(bad, 1)
+    assert subtract(torch.ones(2, requires_grad=True), 1).requires_grad
+    with pytest.raises(TypeError, match="a cannot be read as an array"):
+        subtract(torch.ones(2, dtype=torch.float8_e4m3fn), 1)
 
 
 def test_a_transposed_input_may_be_the_output(backend):

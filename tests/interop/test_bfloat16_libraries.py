@@ -33,8 +33,7 @@ def test_torch_tensors(torch, backend, monkeypatch):
             assert kernel(x, out=out) is out and torch.equal(out, result)
         monkeypatch.undo()
         assert kernel(x.half()).dtype == torch.float16
-        with pytest.raises(TypeError, match="requires grad"):
-            kernel(x.requires_grad_())
+        assert kernel(x.requires_grad_()).requires_grad
 
 
 def test_torch_shares_memory_in_both_directions(torch):

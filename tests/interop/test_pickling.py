@@ -362,3 +362,10 @@ def test_a_spec_that_a_module_gets_after_its_import_goes_by_value(monkeypatch):
     data = pickle.dumps(spec)
     monkeypatch.undo()
     assert pickle.loads(data) is spec
+
+
+def test_a_snapshot_does_not_follow_our_own_functions_into_every_module():
+    spec = g.map(lambda i: g.fma(g.Random(1, i).uniform(), 2.0, 1.0))
+    expected = spec(g.index(3))
+    assert id(sys.modules) not in spec._definition.captures.visited
+    assert pickle.loads(pickle.dumps(spec))(g.index(3)).tolist() == expected.tolist()
