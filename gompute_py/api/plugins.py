@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
+from gompute_py.core.recipes import as_tuple
 from gompute_py.device.metadata import overrides_ufuncs
 
 # The package and the classes that each adapter in `interop` takes. One's objects may hold a later one's.
@@ -79,8 +80,7 @@ def try_adapters(
     """
     found = set(map(adapter_for, map(type, (*inputs, *params.values()))))
     if out is not None:  # The other adapters do not write, and so leave `out` to the ordinary checks.
-        written = out if isinstance(out, tuple) else (out,)
-        found |= {"ma", "ufunc", "autodiff.torch"} & set(map(adapter_for, map(type, written)))
+        found |= {"ma", "ufunc", "autodiff.torch"} & set(map(adapter_for, map(type, as_tuple(out))))
     for library in filter(found.__contains__, ADAPTERS):
         if (result := service("adapt")(library, function, spec, inputs, out, params)) is not NotImplemented:
             return result

@@ -96,9 +96,8 @@ def _apply(
     def term(result: Scalar, direction: int, weight: tuple[Value, Value] = (1, 1)) -> Scalar:
         dtype = tangent_type(result.node.dtype)
         factor, divisor = (convert(b, part, dtype).node for part in weight)
-        if (
-            divisor.op is not Op.CONSTANT
-        ):  # Its reciprocal is the same for all elements, and so costs nothing.
+        # The divisor's reciprocal is the same for all elements, and so costs nothing.
+        if divisor.op is not Op.CONSTANT:
             factor = b.op(Op.MUL, factor, b.op(Op.DIV, 1, divisor))
         operands = result.node, factor
         return strong(b.append(Node(Op.CUE, dtype, operands, Tangent(call, direction))))
