@@ -1,29 +1,22 @@
-"""Takes over the calls on tensors that torch must know about. A call on plain tensors needs no adapter."""
+"""Takes over the calls on tensors that torch must know about. A call on plain tensors needs no adapter.
+
+The modules that record a call need a recent torch and register an operator, so a plain call imports none.
+"""
 
 from typing import Any
 
 import torch
 
 from gompute_py.core.recipes import as_tuple
+from gompute_py.device.tensors import is_tensor
 from gompute_py.interop.autodiff.calls import has_number_params, make_step
 from gompute_py.interop.autodiff.steps import no_derivative
-from gompute_py.interop.autodiff.torch_plans import can_record, run_and_record
-from gompute_py.interop.autodiff.torch_rules import (
-    DETACH,
-    TORCH,
-    is_differentiated,
-    is_traced,
-    is_transformed,
-)
+from gompute_py.interop.autodiff.torch_modes import DETACH, is_differentiated, is_traced, is_transformed
 from gompute_py.interop.request import Request, each
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor)
-
-
 def _detached(value: Any) -> Any:
-    return value.detach() if _is_tensor(value) else value
+    return value.detach() if is_tensor(value) else value
 
 
 def call(request: Request) -> Any:
@@ -52,6 +45,9 @@ def call(request: Request) -> Any:
 
 
 def _call_as_step(request: Request, needs_gradient: bool) -> Any:
+    from gompute_py.interop.autodiff.torch_plans import can_record, run_and_record
+    from gompute_py.interop.autodiff.torch_rules import TORCH
+
     step, given = make_step(request, torch.Tensor)
     results = step.results(TORCH, tensors := list(given.values()))
     if needs_gradient and can_record(request):
@@ -68,10 +64,12 @@ def _call_without_gradients(request: Request, values: dict[Any, Any], tensors: l
     """Run a call under `torch.no_grad`, where even a leaf may be written to, as an optimiser does."""
     if not _has_parameters(request, tensors):
         return NotImplemented
+    from gompute_py.interop.autodiff.torch_runs import AT_ONCE
+
     values = {key: _detached(value) for key, value in values.items()}
     for name in request.operation.declaration.params.keys() & values.keys():
-        if _is_tensor(value := values[name]) and not value.shape:
-            values[name] = TORCH.dtype_of(value).type(value.item())
+        if is_tensor(value := values[name]) and not value.shape:
+            values[name] = AT_ONCE.dtype_of(value).type(value.item())
     plain = request.replaced(values)
     result = request.function(*plain.inputs, out=each(request.out, _detached), **plain.params)
     return result if request.out is None or result is None else request.out

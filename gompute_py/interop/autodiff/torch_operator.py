@@ -16,7 +16,8 @@ from gompute_py.core.dtypes import I64, fits
 from gompute_py.core.version import VERSION
 from gompute_py.dispatch.operation import Key
 from gompute_py.interop.autodiff.steps import SCALARS, SYMBOLS, Step
-from gompute_py.interop.autodiff.torch_runs import Tensors
+from gompute_py.interop.autodiff.torch_modes import is_forward_mode
+from gompute_py.interop.autodiff.torch_runs import AT_ONCE
 from gompute_py.interop.request import each
 from gompute_py.interop.tokens import digest_of_spec
 
@@ -24,7 +25,6 @@ _SCHEMA = "(str step, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
 SYMBOLS.update({torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool})
 # Each step that has been traced, with the places of its numbers. A compiled graph may run it at any time.
 _STEPS: dict[str, tuple[Step, tuple[Key, ...]]] = {}
-_TENSORS = Tensors()
 
 
 def find_step(name: str, numbers: Sequence[Any]) -> Step:
@@ -71,22 +71,17 @@ def _is_literal(value: Any) -> bool:
     return type(value) in SCALARS or isinstance(value, np.number)
 
 
-def is_forward_mode() -> bool:
-    """Return whether tensors may have tangents now. Inside an `autograd.Function` they have none."""
-    return bool(torch.autograd.forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled())
-
-
 def _run(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
     if is_forward_mode():  # torch has already taken the tangents away, and would take the result's for zero.
         raise TypeError(
             f"{find_step(step, numbers)}: forward mode cannot pass through a kernel in a traced graph. "
             "Call the model itself"
         )
-    return _TENSORS.fill(find_step(step, numbers), tensors)
+    return AT_ONCE.fill(find_step(step, numbers), tensors)
 
 
 def _fake(step: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-    return _TENSORS.new_results(find_step(step, numbers), tensors)
+    return AT_ONCE.new_results(find_step(step, numbers), tensors)
 
 
 # A kernel may have to load its code or to report a fault, and both wait, which a CUDA graph cannot.

@@ -4,9 +4,7 @@ An `autograd.Function` has the rules in eager code, since an operator can have n
 `torch.func` cannot differentiate one. The operator has the same rules, for the graphs that hold it.
 """
 
-import sys
 from collections.abc import Sequence
-from functools import partial
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -15,43 +13,17 @@ import torch
 
 from gompute_py.interop.autodiff import torch_operator
 from gompute_py.interop.autodiff.steps import Step, remembered
-from gompute_py.interop.autodiff.torch_runs import Tensors
+from gompute_py.interop.autodiff.torch_modes import DETACH, is_differentiated, is_traced, is_transformed
+from gompute_py.interop.autodiff.torch_runs import AT_ONCE, Tensors
 
-DETACH = "Pass .detach() of each tensor, or call it under torch.no_grad()"
-_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _FUNCTIONALIZE = torch._C._functorch.TransformType.Functionalize
-_AT_ONCE = Tensors()
-# Every eager call pays for what follows, and these are quicker than a generator.
+# Every eager call pays for these, and they are quicker than a generator.
 _dtype_of, _kind_of = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
-_requires_grad, _is_meta = attrgetter("requires_grad"), attrgetter("is_meta")
-is_transformed = torch._C._are_functorch_transforms_active  # whether a `torch.func` transform is at work
 has_old_batch = torch._C._functorch.is_legacy_batchedtensor
 
 
 def _innermost_transform() -> Any:
     return torch._C._functorch.peek_interpreter_stack().key()
-
-
-def is_differentiated(tensors: Sequence[Any]) -> bool:
-    if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
-        return True
-    forward = torch.autograd.forward_ad
-    return torch_operator.is_forward_mode() and any(
-        forward.unpack_dual(each).tangent is not None for each in tensors
-    )
-
-
-def is_traced(tensors: Sequence[Any]) -> bool:
-    """Return whether torch is recording a graph, or has no data for these tensors."""
-    if any(map(_is_meta, tensors)):
-        return True
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
-        proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-        if (proxies and proxies.get_proxy_mode()) or torch._guards.active_fake_mode():
-            return True
-    return not _PLAIN.issuperset(map(type, tensors)) and any(
-        map(torch._subclasses.fake_tensor.is_fake, tensors)
-    )
 
 
 class _Recorded(Tensors):
@@ -78,7 +50,7 @@ def _in_old_batch(step: Step, tensors: Sequence[Any]) -> list[Any]:
 
 
 def _forward(step: Step, *tensors: Any) -> tuple[Any, ...]:
-    return tuple(torch_operator.call(step, tensors) if is_traced(tensors) else _AT_ONCE.apply(step, tensors))
+    return tuple(torch_operator.call(step, tensors) if is_traced(tensors) else AT_ONCE.apply(step, tensors))
 
 
 def _is_inexact(dtype: Any) -> bool:
@@ -113,11 +85,10 @@ def _backward(ctx: Any, needs: Sequence[bool], gradients: Sequence[Any]) -> list
     if not (moved and given):
         return found
     if len(given) < len(gradients):
-        zero, pairs = (
-            partial(torch.zeros, (), device=given[0].device),
-            zip(gradients, ctx.dtypes, strict=True),
-        )
-        gradients = [zero(dtype=dtype) if each is None else each for each, dtype in pairs]
+        gradients = [
+            torch.zeros((), dtype=dtype, device=given[0].device) if each is None else each
+            for each, dtype in zip(gradients, ctx.dtypes, strict=True)
+        ]
     for k, gradient in zip(moved, ctx.step.pull(TORCH, tensors, moved, gradients), strict=True):
         found[k] = TORCH.unbroadcast(gradient, tensors[k])
     return found
@@ -179,7 +150,7 @@ class InMemory(_Rules):
 
     @staticmethod
     def forward(ctx: Any, step: Step, *tensors: Any) -> tuple[Any, ...]:
-        _save(ctx, step, tensors, results := _AT_ONCE.apply(step, tensors))
+        _save(ctx, step, tensors, results := AT_ONCE.apply(step, tensors))
         return tuple(results)
 
 

@@ -81,6 +81,9 @@ class Tensors(Framework):
         return [x if type(x) is torch.Tensor else _from_numpy(x) for x in as_tuple(result)]
 
 
+AT_ONCE = Tensors()
+
+
 def _from_numpy(result: Any) -> Any:
     array = np.asarray(result)
     return to_library("torch", array) if is_bfloat16(array.dtype) else torch.from_numpy(array)

@@ -55,7 +55,7 @@ def test_compiled_code_gives_the_kernels_bits(jax, jnp, dtype):
 
 
 def test_other_platforms_get_the_same_results_through_copies(jax, jnp):
-    from gompute_py.interop.autodiff import jax as adapter
+    from gompute_py.interop.autodiff import jax_primitive as adapter
 
     x = X.astype(g.f32)
     (equation,) = jax.make_jaxpr(mish)(x).eqns
@@ -156,3 +156,15 @@ def test_integers_beside_floats(jax, jnp):
 def test_a_gradient_that_cannot_be_given_is_an_error(jax, jnp, call, message):
     with pytest.raises(TypeError, match=message):
         jax.grad(call)(jnp.ones(2))
+
+
+def test_a_plain_call_works_with_a_jax_that_lacks_what_the_primitive_needs(jax):
+    source = """
+        import sys
+        import jax.numpy as jnp
+        import gompute_py as g
+
+        sys.modules["jax.experimental.buffer_callback"] = None
+        print(g.map(lambda x: x * 2)(jnp.ones(2)).tolist())
+    """
+    assert run_python(source).stdout.strip() == "[2.0, 2.0]"

@@ -9,6 +9,7 @@ import pytest
 
 import gompute_py as g
 from tests.conformance.gradients.kernels import average, branching, cubic, mish, relu, total
+from tests.support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # torch's own
 
@@ -345,3 +346,14 @@ def test_both_passes_use_the_current_stream_and_do_not_wait(torch, rand, close):
         assert not side.query()
     side.synchronize()
     close(found, expected, rtol=0, atol=0)
+
+
+def test_a_plain_call_works_with_a_torch_that_lacks_what_the_operator_needs(torch):
+    source = """
+        import torch
+        import gompute_py as g
+
+        del torch.library.custom_op
+        print(g.map(lambda x: x * 2)(torch.ones(2)).tolist())
+    """
+    assert run_python(source).stdout.strip() == "[2.0, 2.0]"
